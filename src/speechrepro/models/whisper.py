@@ -1,0 +1,55 @@
+"""The contract that every Whisper engine meets, and the registry of engines. Imports no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+Recordings = Iterable[tuple[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class DecodingOptions:
+    """How to decode. The defaults are those of openai-whisper's `transcribe()`."""
+
+    language: str | None  # None detects it from each recording's first 30 s
+    seed: int = 0
+    temperatures: tuple[float, ...] = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+    compression_ratio_threshold: float = 2.4
+    logprob_threshold: float = -1.0
+    no_speech_threshold: float = 0.6
+    condition_on_previous_text: bool = True
+
+
+class Engine(Protocol):
+    def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
+        """Yield (key, transcript) for each (key, 16 kHz float32 wave), as each finishes.
+
+        Recordings are read lazily. Sampling is seeded by the key, and a transcript never depends
+        on the other recordings.
+        """
+        ...
+
+
+def _openai(folder: Path, device: torch.device, options: DecodingOptions) -> Engine:
+    from speechrepro.models.whisper_openai import OpenAIEngine
+
+    return OpenAIEngine(folder, device, options)
+
+
+ENGINES: dict[str, Callable[[Path, torch.device, DecodingOptions], Engine]] = {
+    "openai": _openai,
+}
+DEFAULT_ENGINE = "openai"
+
+
+def load_engine(name: str, folder: Path, device: torch.device, options: DecodingOptions) -> Engine:
+    """Load the checkpoint in `folder`, which has the hub's layout, into the named engine."""
+    return ENGINES[name](Path(folder), device, options)

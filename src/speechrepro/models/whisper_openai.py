@@ -1,0 +1,41 @@
+"""The reference engine: openai-whisper's own `transcribe()`, on hub weights."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from whisper.model import Whisper
+
+from speechrepro.core.seeds import seed_from
+from speechrepro.models.whisper import DecodingOptions, Recordings
+from speechrepro.models.whisper_checkpoint import check_language, read_dimensions, read_weights
+
+
+def load_model(folder: Path) -> Whisper:
+    model = Whisper(read_dimensions(folder))
+    weights = {name: tensor.float() for name, tensor in read_weights(folder).items()}
+    model.load_state_dict(weights, assign=True)
+    return model.eval()
+
+
+class OpenAIEngine:
+    def __init__(self, folder: Path, device: torch.device, options: DecodingOptions) -> None:
+        check_language(read_dimensions(folder), options.language, folder)
+        self.model = load_model(folder).to(device)
+        self.options = options
+
+    def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
+        options = self.options
+        for key, wave in recordings:
+            torch.manual_seed(seed_from(options.seed, key))
+            result = self.model.transcribe(
+                wave,
+                language=options.language,
+                temperature=options.temperatures,
+                compression_ratio_threshold=options.compression_ratio_threshold,
+                logprob_threshold=options.logprob_threshold,
+                no_speech_threshold=options.no_speech_threshold,
+                condition_on_previous_text=options.condition_on_previous_text,
+                fp16=self.model.device.type == "cuda",
+            )
+            yield key, result["text"].strip()
