@@ -1,0 +1,37 @@
+"""Matrix products at the best rate that each device offers."""
+
+import torch
+from torch.nn import functional
+
+
+def uses_onednn(device: torch.device) -> bool:
+    # torch's default CPU product goes to MKL, which runs at half of oneDNN's rate on AMD processors.
+    return device.type == "cpu" and bool(torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
+
+
+def linear(
+    rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None, gelu: bool = False
+) -> torch.Tensor:
+    """`rows @ weight.T + bias`, then an exact GELU if asked. Not differentiable."""
+    if uses_onednn(rows.device):
+        fused = ("gelu", [], "none") if gelu else ("none", [], "")
+        product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, *fused)
+        return product
+    product = functional.linear(rows, weight, bias)
+    return functional.gelu(product) if gelu else product
+
+
+class Dense:
+    """A frozen linear layer that computes in the type of its input."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        self._weight, self._bias = weight, bias
+        self._prepared: dict[torch.dtype, tuple[torch.Tensor, torch.Tensor | None]] = {}
+
+    def __call__(self, rows: torch.Tensor, gelu: bool = False) -> torch.Tensor:
+        if rows.dtype not in self._prepared:
+            weight = self._weight.to(rows.dtype).contiguous()
+            if uses_onednn(rows.device):
+                weight = torch.ops.mkldnn._reorder_linear_weight(weight, 512)
+            self._prepared[rows.dtype] = weight, None if self._bias is None else self._bias.to(rows.dtype)
+        return linear(rows, *self._prepared[rows.dtype], gelu=gelu)

@@ -1,0 +1,120 @@
+"""wav2vec 2.0, HuBERT, WavLM and data2vec on packed batches.
+
+Padding would change an example's features, so there is none: the steps that look along time (convolutions and
+attention) see one example each, and the matrix products see every frame of the batch.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+from torch.nn.utils import parametrize
+
+from speechrepro.core.audio import SAMPLE_RATE
+from speechrepro.models.batching import run_batch, spans
+from speechrepro.models.dense import Dense
+from speechrepro.models.wav2vec_front import FrontEnd
+
+MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio")
+SECONDS_PER_BATCH = {"cpu": 30, "cuda": 400}
+FRAMES_PER_TILE = {"cpu": 64, "cuda": 3000}
+
+
+class Block:
+    """One transformer layer over the frames of several examples, laid end to end."""
+
+    def __init__(self, layer: Any, heads: int, norm_first: bool) -> None:
+        self._layer, self._heads, self._norm_first = layer, heads, norm_first
+        attention, feed_forward = layer.attention, layer.feed_forward
+        projections = (attention.q_proj, attention.k_proj, attention.v_proj)
+        self._qkv = [Dense(projection.weight, projection.bias) for projection in projections]
+        self._out = Dense(attention.out_proj.weight, attention.out_proj.bias)
+        self._up = Dense(feed_forward.intermediate_dense.weight, feed_forward.intermediate_dense.bias)
+        self._down = Dense(feed_forward.output_dense.weight, feed_forward.output_dense.bias)
+
+    def __call__(
+        self, frames: torch.Tensor, lengths: list[int], bias: torch.Tensor | None, dtype: torch.dtype
+    ) -> torch.Tensor:
+        first_norm, second_norm = self._layer.layer_norm, self._layer.final_layer_norm
+        if self._norm_first:
+            frames = frames + self._attend(first_norm(frames), lengths, bias, dtype)
+            frames = frames + self._down(self._up(second_norm(frames).to(dtype), gelu=True))
+        else:
+            frames = first_norm(frames + self._attend(frames, lengths, bias, dtype))
+            frames = second_norm(frames + self._down(self._up(frames.to(dtype), gelu=True)))
+        adapter = getattr(self._layer, "adapter_layer", None)
+        return frames if adapter is None else frames + adapter(frames)
+
+    def _attend(
+        self, frames: torch.Tensor, lengths: list[int], bias: torch.Tensor | None, dtype: torch.dtype
+    ) -> torch.Tensor:
+        rows = frames.to(dtype)
+        qkv = [self._by_head(project(rows)).split(lengths, dim=2) for project in self._qkv]
+        gates = self._gates(frames).split(lengths, dim=2) if bias is not None else ()
+        mixed = []
+        for index, (query, key, value) in enumerate(zip(*qkv, strict=True)):
+            length = lengths[index]
+            mask = None if bias is None else (gates[index] * bias[:, :length, :length]).to(dtype)
+            mixed.append(functional.scaled_dot_product_attention(query, key, value, mask)[0].transpose(0, 1))
+        return self._out(torch.cat(mixed).flatten(1))
+
+    def _by_head(self, frames: torch.Tensor) -> torch.Tensor:
+        return frames.view(1, len(frames), self._heads, -1).transpose(1, 2)
+
+    def _gates(self, frames: torch.Tensor) -> torch.Tensor:
+        """How strongly WavLM applies its relative position bias, for each head and querying frame."""
+        attention = self._layer.attention
+        logits = attention.gru_rel_pos_linear(self._by_head(frames)).unflatten(-1, (2, 4)).sum(-1)
+        update, reset = logits.sigmoid().chunk(2, dim=-1)
+        gates: torch.Tensor = update * (reset * attention.gru_rel_pos_const - 1) + 2
+        return gates
+
+
+class Wav2VecEncoder:
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype, last_layer: int, normalize: bool) -> None:
+        config = model.config
+        self.layers: int = last_layer + 1
+        self.width: int = config.hidden_size
+        self._device, self._dtype, self._normalize = device, dtype, normalize
+        self._norm_first = (
+            bool(getattr(config, "do_stable_layer_norm", False)) and config.model_type != "data2vec-audio"
+        )
+        self._norm_last = self._norm_first and last_layer == config.num_hidden_layers
+        model.encoder.layers = model.encoder.layers[:last_layer]
+        self._model = model.to(device)
+        for module in list(model.modules()):
+            if parametrize.is_parametrized(module):  # Otherwise the weight norm is recomputed on every call.
+                parametrize.remove_parametrizations(module, "weight")
+        self._front = FrontEnd(model.feature_extractor, FRAMES_PER_TILE[device.type])
+        self._blocks = [Block(layer, config.num_attention_heads, self._norm_first) for layer in model.encoder.layers]
+
+    def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        batches = spans([len(wave) for wave in waves], SECONDS_PER_BATCH[self._device.type] * SAMPLE_RATE)
+        return [states for batch in batches for states in run_batch(self._forward, waves[batch], self._dtype)]
+
+    def _forward(self, waves: Sequence[np.ndarray], dtype: torch.dtype) -> list[torch.Tensor]:
+        encoder = self._model.encoder
+        samples = torch.from_numpy(np.concatenate(waves, dtype=np.float32)).to(self._device)
+        embedded = [self._embed(wave, dtype) for wave in samples.split([len(wave) for wave in waves])]
+        lengths = [len(frames) for frames in embedded]
+        frames = torch.cat(embedded) if self._norm_first else encoder.layer_norm(torch.cat(embedded))
+        bias = None
+        if self._blocks and self._model.config.model_type == "wavlm":
+            bias = encoder.layers[0].attention.compute_bias(max(lengths), max(lengths))
+        states = frames.new_empty(self.layers, *frames.shape)
+        states[0] = frames
+        for index, block in enumerate(self._blocks, 1):
+            states[index] = block(states[index - 1], lengths, bias, dtype)
+        if self._norm_last:
+            states[-1] = encoder.layer_norm(states[-1])
+        return list(states.split(lengths, dim=1))
+
+    def _embed(self, wave: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        if self._normalize and len(wave):
+            wave = (wave - wave.mean()) / (wave.var(correction=0) + 1e-7).sqrt()
+        projected = self._model.feature_projection(self._front(wave, dtype).float())
+        frames: torch.Tensor = projected[0] if isinstance(projected, tuple) else projected
+        positions: torch.Tensor = self._model.encoder.pos_conv_embed(frames[None])[0]
+        return frames + positions
