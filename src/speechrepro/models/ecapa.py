@@ -1,0 +1,94 @@
+"""speechbrain's ECAPA-TDNN speaker encoder, as one frame of one layer per waveform."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+
+from speechrepro.core.errors import InputError
+
+SETTINGS, WEIGHTS = "hyperparams.yaml", "embedding_model.ckpt"
+PARTS = {
+    "compute_features": "speechbrain.lobes.features.Fbank",
+    "mean_var_norm": "speechbrain.processing.features.InputNormalization",
+    "embedding_model": "speechbrain.lobes.models.ECAPA_TDNN.ECAPA_TDNN",
+}
+FEWEST_SAMPLES = 1600  # the dilated convolutions reflect several frames
+
+
+def is_speechbrain(folder: Path) -> bool:
+    return (folder / SETTINGS).exists()
+
+
+class EcapaEncoder:
+    """Gives what `EncoderClassifier.encode_batch` gives for each waveform alone, in float32."""
+
+    layers = 1
+
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        try:
+            from speechbrain.lobes.features import Fbank
+            from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
+            from speechbrain.processing.features import InputNormalization
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"{folder} needs speechbrain ({error}): run with `--sdm conda`, or install speechrepro[speechbrain]"
+            ) from error
+        features, norm, model = read_arguments(folder / SETTINGS)
+        if norm.get("norm_type") != "sentence":
+            raise InputError(f"{folder / SETTINGS}: only features normalised by sentence are supported")
+        self._device = device
+        self._features = Fbank(**features).to(device).eval()
+        self._norm = InputNormalization(**norm).eval()
+        self._model = ECAPA_TDNN(**model).to(device).eval()
+        try:
+            self._model.load_state_dict(torch.load(folder / WEIGHTS, map_location="cpu", weights_only=True))
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())[:400]
+            raise InputError(f"{folder / WEIGHTS}: these are not this ECAPA-TDNN's weights: {cause}") from error
+        self.width: int = self._model.fc.conv.out_channels
+        torch.backends.cudnn.allow_tf32 = False  # on by default, and not float32
+
+    @torch.no_grad()
+    def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        # One at a time: in a padded batch, the convolutions would read the padding.
+        whole = torch.ones(1, device=self._device)
+        padded = (np.pad(wave, (0, max(0, FEWEST_SAMPLES - len(wave)))) for wave in waves)
+        features = (self._features(torch.from_numpy(wave)[None].to(self._device)) for wave in padded)
+        return [self._model(self._norm(frames, whole), whole) for frames in features]
+
+
+class _TagsAsData(yaml.SafeLoader):
+    """speechbrain's own loader would run whatever code the file names. Here a tagged node is (tag, content)."""
+
+
+def _tagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> tuple[str, Any]:
+    return tag, loader.construct_mapping(node, deep=True) if isinstance(node, yaml.MappingNode) else node.value
+
+
+_TagsAsData.add_multi_constructor("!", _tagged)
+
+
+def read_arguments(path: Path) -> list[dict[str, Any]]:
+    """The keyword arguments of each of `PARTS`."""
+    settings = yaml.load(path.read_text(encoding="utf-8"), _TagsAsData)
+
+    def resolve(value: Any) -> Any:
+        match value:
+            case tuple(("ref", str(name))) if name.strip("<>") in settings:
+                return resolve(settings[name.strip("<>")])
+            case tuple((tag, content)):
+                raise InputError(f"{path}: `!{tag} {content}` is not supported; write its value out")
+        return value
+
+    arguments = []
+    for part, kind in PARTS.items():
+        match settings.get(part):
+            case (tag, content) if tag == f"new:{kind}":
+                arguments.append({key: resolve(value) for key, value in (content or {}).items()})
+            case _:
+                raise InputError(f"{path}: `{part}` must be a {kind}")
+    return arguments

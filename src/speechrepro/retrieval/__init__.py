@@ -1,0 +1,1 @@
+"""Multi-attribute speech retrieval: from a corpus to calibrated, composed rankings."""

@@ -1,0 +1,141 @@
+"""Read each corpus format into one table of usable utterances."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from speechrepro.core.errors import InputError
+from speechrepro.core.tables import Table, read_table
+from speechrepro.core.text import fold
+
+LIBRITTS_SUBSETS = ("train-clean-100", "train-clean-360", "dev-clean", "test-clean")
+MSP_SPLITS = {"train": "atomic_train", "validation": "development", "development": "development"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a corpus lies, and which columns matter."""
+
+    format: str
+    metadata: str
+    columns: dict[str, str]  # attribute to column
+    audio: list[str] = field(default_factory=list)  # folders, where the metadata names no paths
+    excluded_speakers: str | None = None
+    pool_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`utterances` is indexed by row, with utterance, path, speaker, pool, label_<attribute>, and role if it is set."""
+
+    table: Table
+    utterances: pd.DataFrame
+    facts: dict[str, int | str]
+
+
+def find_msp_files(root: Path, metadata: str | None = None) -> tuple[Path, Path]:
+    """The labels and the audio folder of a release, under their old or new names."""
+    names = [
+        f"{folder}labels_{word}.csv" for word in ("consensus", "concensus") for folder in ("Labels/", "labels/", "")
+    ]
+    labels = [Path(metadata)] if metadata else [root / name for name in names if (root / name).is_file()]
+    audio = [root / name for name in ("Audios", "Audio") if (root / name).is_dir()]
+    problems = [
+        f"{root}: no {what}; `root` must be the folder of an MSP-Podcast release"
+        for what, found in (("Labels/labels_consensus.csv", labels), ("folder Audios or Audio", audio))
+        if not found
+    ]
+    if problems:
+        raise InputError(*problems)
+    return labels[0], audio[0]
+
+
+def _read(layout: Layout, *required: str) -> Table:
+    pool = [layout.pool_by] if layout.pool_by else []
+    return read_table(layout.metadata, list(dict.fromkeys([*required, *pool, *layout.columns.values()])), others=False)
+
+
+def _identities(table: Table, layout: Layout, utterance: str, speaker: str) -> pd.DataFrame:
+    table.unique(utterance)
+    pool = table.filled(layout.pool_by) if layout.pool_by else ""
+    frame = pd.DataFrame({"utterance": table.filled(utterance), "speaker": table.filled(speaker), "pool": pool})
+    spellings: dict[str, str] = {}
+    for value in frame.pool.value_counts().index:
+        if spellings.setdefault(fold(value), value) != value:
+            cause = f"`{layout.pool_by}` {value!r} is spelt {spellings[fold(value)]!r} elsewhere"
+            table.complain(frame.index[frame.pool == value], cause)
+    return frame
+
+
+def _read_table(layout: Layout) -> Corpus:
+    table = _read(layout, "utterance", "path", "speaker")
+    frame = _identities(table, layout, "utterance", "speaker").assign(path=table.paths("path"))
+    for name, column in layout.columns.items():
+        frame[f"label_{name}"] = table.numbers(column, required=True)
+    return Corpus(table, frame, {"rows": len(frame)})
+
+
+def _read_msp_podcast(layout: Layout) -> Corpus:
+    table = _read(layout, "FileName", "SpkrID", "Split_Set")
+    rows, role = len(table.frame), table.filled("Split_Set").str.lower().map(MSP_SPLITS)
+    table.frame = table.frame[role.notna() & (table.frame["SpkrID"].str.lower() != "unknown")]
+    frame = _identities(table, layout, "FileName", "SpkrID")
+    frame["role"], frame["path"] = role[frame.index], f"{layout.audio[0]}{os.sep}" + frame.utterance
+    for name, column in layout.columns.items():
+        frame[f"label_{name}"] = (table.numbers(column, 1, 7, required=True) - 1) / 6
+    return Corpus(table, frame, {"rows": rows})
+
+
+def _read_libritts_p(layout: Layout) -> Corpus:
+    table = _read(layout, "item_name", "spk_id", "invalid", "raw_lf0_mean", "raw_speaking_rate")
+    rows, (paths, subsets) = len(table.frame), _index_libritts_r(layout.audio)
+    excluded = _read_speaker_list(Path(str(layout.excluded_speakers)))
+    table.frame = table.frame[table.numbers("invalid", 0, 1, required=True) == 0]
+    rate, log_f0 = (pd.to_numeric(table.frame[name], errors="coerce") for name in ("raw_speaking_rate", "raw_lf0_mean"))
+    usable = rate.between(1, 12) & log_f0.between(0, float("inf"), inclusive="neither")
+    table.frame = table.frame[usable & ~table.frame["spk_id"].isin(excluded)]
+    path = table.frame["item_name"].map(paths)
+    table.frame = table.frame[path.notna()]
+    frame = _identities(table, layout, "item_name", "spk_id")
+    frame["utterance"], frame["path"] = "librittsp:" + frame.utterance, path[frame.index]
+    for name, column in layout.columns.items():
+        frame[f"label_{name}"] = table.numbers(column, required=True)
+    facts: dict[str, int | str] = {
+        "rows": rows,
+        "subsets": ", ".join(subsets),
+        "audio files": len(paths),
+        "excluded speakers": " ".join(sorted(excluded)),
+    }
+    return Corpus(table, frame, facts)
+
+
+def _read_speaker_list(path: Path) -> set[str]:
+    speakers = path.read_text(encoding="utf-8-sig", errors="replace").split() if path.is_file() else None
+    if speakers is None or not all(speaker.isalnum() for speaker in speakers):
+        raise InputError(f"{path}: expected a UTF-8 text file with one speaker id on each line")
+    return set(speakers)
+
+
+def _index_libritts_r(folders: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Each recording's path by its name, and the subsets found."""
+    paths, subsets = {}, []
+    for subset in LIBRITTS_SUBSETS:
+        places = (Path(folder, inner, subset) for folder in folders for inner in ("", "LibriTTS_R"))
+        if found := next((place for place in places if place.is_dir()), None):
+            paths |= {file.stem: str(file) for file in found.glob("*/*/*.wav")}
+            subsets.append(subset)
+    if not paths:
+        raise InputError(
+            f"{', '.join(folders)}: no LibriTTS-R audio, such as train-clean-100/<speaker>/<chapter>/*.wav"
+        )
+    return paths, subsets
+
+
+READERS: dict[str, Callable[[Layout], Corpus]] = {
+    "table": _read_table,
+    "msp_podcast": _read_msp_podcast,
+    "libritts_p": _read_libritts_p,
+}

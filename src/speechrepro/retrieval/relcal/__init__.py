@@ -1,0 +1,1 @@
+"""The `speechrelcal` commands, over the files of the authors' release."""

@@ -1,0 +1,75 @@
+"""ECAPA-TDNN on random weights, against speechbrain's own inference class where speechbrain is installed."""
+
+import numpy as np
+import pytest
+import torch
+
+from speechrepro.core.errors import InputError
+from speechrepro.models.ecapa import EcapaEncoder, read_arguments
+
+CPU = torch.device("cpu")
+SETTINGS = """
+n_mels: 80
+compute_features: !new:speechbrain.lobes.features.Fbank
+    n_mels: !ref <n_mels>
+mean_var_norm: !new:speechbrain.processing.features.InputNormalization
+    norm_type: sentence
+    std_norm: False
+embedding_model: !new:speechbrain.lobes.models.ECAPA_TDNN.ECAPA_TDNN
+    input_size: !ref <n_mels>
+    channels: [32, 32, 32, 32, 96]
+    kernel_sizes: [5, 3, 3, 3, 1]
+    dilations: [1, 2, 3, 4, 1]
+    attention_channels: 16
+    lin_neurons: 24
+label_encoder: !new:speechbrain.dataio.encoder.CategoricalEncoder
+modules:
+    compute_features: !ref <compute_features>
+    mean_var_norm: !ref <mean_var_norm>
+    embedding_model: !ref <embedding_model>
+pretrainer: !new:speechbrain.utils.parameter_transfer.Pretrainer
+    loadables:
+        embedding_model: !ref <embedding_model>
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "hyperparams.yaml").write_text(SETTINGS)
+    return tmp_path
+
+
+@pytest.fixture
+def weights(folder):
+    torch.manual_seed(0)
+    ecapa = pytest.importorskip("speechbrain.lobes.models.ECAPA_TDNN").ECAPA_TDNN
+    state = ecapa(**read_arguments(folder / "hyperparams.yaml")[2]).state_dict()
+    torch.save(state, folder / "embedding_model.ckpt")
+    return state
+
+
+def test_settings_are_read_as_data(folder):
+    features, norm, model = read_arguments(folder / "hyperparams.yaml")
+    assert (features, norm["std_norm"], model["input_size"]) == ({"n_mels": 80}, False, 80)
+    (folder / "hyperparams.yaml").write_text(SETTINGS.replace("ECAPA_TDNN.ECAPA_TDNN", "ResNet.ResNet"))
+    with pytest.raises(InputError, match="`embedding_model` must be"):
+        read_arguments(folder / "hyperparams.yaml")
+
+
+def test_matches_speechbrains_classifier(folder, weights):
+    from speechbrain.inference.classifiers import EncoderClassifier
+
+    waves = [np.random.default_rng(size).normal(0, 0.1, size).astype(np.float32) for size in (8000, 30_000, 100)]
+    encoder, classifier = EcapaEncoder(folder, CPU), EncoderClassifier.from_hparams(str(folder))
+    *found, tiny = encoder.encode(waves)
+    for wave, embedding in zip(waves, found, strict=False):
+        torch.testing.assert_close(embedding, classifier.encode_batch(torch.tensor(wave)[None]))
+    assert tiny.shape == (1, 1, encoder.width) == (1, 1, 24)
+    assert tiny.isfinite().all()
+
+
+def test_a_missing_weight_is_an_error(folder, weights):
+    del weights["fc.conv.bias"]
+    torch.save(weights, folder / "embedding_model.ckpt")
+    with pytest.raises(InputError, match=r"Missing.*fc\.conv\.bias"):
+        EcapaEncoder(folder, CPU)
