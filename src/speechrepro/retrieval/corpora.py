@@ -121,7 +121,8 @@ def _read_speaker_list(path: Path) -> set[str]:
 
 def _index_libritts_r(folders: list[str]) -> tuple[dict[str, str], list[str]]:
     """Each recording's path by its name, and the subsets found."""
-    paths, subsets = {}, []
+    paths: dict[str, str] = {}
+    subsets = []
     for subset in LIBRITTS_SUBSETS:
         places = (Path(folder, inner, subset) for folder in folders for inner in ("", "LibriTTS_R"))
         if found := next((place for place in places if place.is_dir()), None):

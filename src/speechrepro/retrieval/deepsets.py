@@ -51,13 +51,13 @@ class DeepSets:
 
         wanted = np.arange(queries.attributes) * self.states
         wanted = wanted + conditions.channel[queries.rows] % self.states
-        scores, *trace = segments.score(
+        scores, active, values, places, on = segments.score(
             conditions.probability, queries.rows, queries.sizes, wanted, starts, bounds, table, head
         )
 
         def backward(by_score: np.ndarray) -> np.ndarray:
             sums, bias_sums = _aligned_zeros(*table.shape), _aligned_zeros(self.padded_width)
-            segments.gather(by_score, queries.sizes, *trace, sums, bias_sums)
+            segments.gather(by_score, queries.sizes, active, values, places, on, sums, bias_sums)
             by_w4 = np.einsum("ksu,ksu->u", sums, table)[:width] + bias_sums[:width] * b3
             by_table = sums[..., :width] * w4
             by_second = (by_table @ w3) * second_on

@@ -57,7 +57,7 @@ PAPER: dict[str, dict[str, Any]] = {
         "seeds": [2026090404, 2026090405, 2026090406],
     },
 }
-DEFAULTS = PAPER | {
+DEFAULTS: dict[str, dict[str, Any]] = PAPER | {
     "table": PAPER["libritts_p"] | {"pool_by": None, "attributes": {}},
     "demo": PAPER["libritts_p"]
     | {

@@ -41,7 +41,7 @@ def read_pairs(path: Path) -> Iterator[tuple[str, tuple[str, np.ndarray, np.ndar
             for column in (batch["factor"], batch["kind"], batch["state"])
         )
         scores = np.from_dlpack(batch["score"])
-        states = np.array([_state(name) for name in state_names], np.int8).take(state_codes)
+        states = np.array([_state(name) for name in state_names], np.int8).take(state_codes.astype(np.intp))
         if len(kinds.keys() | factors) > MOST_FACTORS:
             raise InputError(f"{path}: more than {MOST_FACTORS} different factors")
         for code, factor in enumerate(factors):

@@ -72,7 +72,8 @@ class _Prepared:
 
 def load_prepared(entries: Sequence[Entry], model: str, attributes: int | None = None) -> Queries:
     """Prepared queries for a composer. All have `attributes` factors, or else as many as the first."""
-    loaded, problems = [], []
+    loaded: list[_Prepared] = []
+    problems: list[str] = []
     for entry in entries:
         try:
             loaded.append(_load(entry, model))

@@ -1,0 +1,179 @@
+"""Corpora in their real layouts, their panels, and what planning says of a bad one."""
+
+import hashlib
+import re
+
+import pandas as pd
+import pytest
+
+from speechrepro.core.errors import InputError
+from speechrepro.core.outputs import read_output
+from speechrepro.retrieval.corpus_plan import CorpusPlan
+from speechrepro.retrieval.departures import PAPER_GRID, find_departures
+from speechrepro.retrieval.panels import checked_panel, write_panel
+from speechrepro.retrieval.papers import LIBRITTS_P_SHA256, with_defaults
+from speechrepro.retrieval.paths import Paths
+from tests.retrieval.layouts import Layouts
+
+PANEL = {"speakers": 4, "utterances": 4, "references": 1}
+
+
+@pytest.fixture
+def layouts(tmp_path):
+    return Layouts(tmp_path)
+
+
+@pytest.fixture
+def plan(tmp_path):
+    return lambda given: CorpusPlan("mine", {"panel": PANEL} | given, Paths(str(tmp_path / "results")), "downloads")
+
+
+@pytest.fixture
+def panel_of(plan, tmp_path):
+    def draw(given):
+        corpus = plan(given)
+        return checked_panel(corpus.layout, corpus.draw, tmp_path / "checks.json")[0]
+
+    return draw
+
+
+def first(count, items, *prefix):
+    return sorted(
+        sorted(items, key=lambda item: hashlib.sha256("\0".join([*prefix, item]).encode()).hexdigest())[:count]
+    )
+
+
+def edit(path, change):
+    frame = pd.read_csv(path, dtype=str)
+    change(frame)
+    frame.to_csv(path, index=False)
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_msp_podcast_panel(old, layouts, panel_of):
+    panel = panel_of(layouts.msp_podcast(old=old, speakers=6, utterances=5))
+    expected = []
+    for role, ids in (("atomic_train", range(6)), ("development", range(6, 12))):
+        for speaker in first(4, map(str, ids), "2026090305", role, "speaker"):
+            names = [f"MSP-PODCAST_{speaker:0>4}_{take:04}.wav" for take in range(5)]
+            expected += [(role, speaker, name) for name in first(4, names, "2026090305", role, "uid")]
+    assert list(zip(panel.role, panel.speaker, panel.utterance, strict=True)) == expected
+    assert panel.label_arousal.between(0, 1).all()
+
+
+def test_libritts_p_panel(layouts, panel_of):
+    panel = panel_of(layouts.libritts_p(speakers=14, utterances=5))
+    unused, expected = {"F": set(map(str, range(0, 14, 2))), "M": set(map(str, range(1, 14, 2)))}, []
+    for role in ("atomic_train", "calibration", "evaluation"):
+        for gender in "FM":
+            for speaker in first(2, unused[gender], "2026090404", role, gender):
+                unused[gender].remove(speaker)
+                names = [f"librittsp:{speaker}_1_{take:06}_000000" for take in range(5)]
+                expected += [(role, gender, name) for name in first(4, names, "2026090404", role, speaker)]
+    assert list(zip(panel.role, panel.pool, panel.utterance, strict=True)) == expected
+
+
+def test_labels_reach_the_panel_file_unrounded(layouts, plan, panel_of, tmp_path):
+    given = layouts.msp_podcast(speakers=4, utterances=4)
+    write_panel(plan(given).panel_settings(), tmp_path / "panel.csv", tmp_path / "panel.json")
+    written = read_output(tmp_path / "panel.csv", ["label_valence"]).label_valence
+    assert list(map(float, written)) == panel_of(given).label_valence.tolist()
+
+
+def test_a_speaker_in_both_msp_splits_is_refused(layouts, plan, tmp_path):
+    given = layouts.msp_podcast(speakers=4, utterances=4)
+    edit(
+        tmp_path / "msp/Labels/labels_consensus.csv", lambda frame: frame.replace({"SpkrID": {"5": "0"}}, inplace=True)
+    )
+    with pytest.raises(InputError, match="speaker 0 is in both atomic_train and development"):
+        plan(given)
+
+
+def test_a_spreadsheets_table_gives_the_same_panel(layouts, panel_of, tmp_path):
+    given = layouts.table(speakers=12, utterances=4)
+    clean, frame = panel_of(given), pd.read_csv(given["metadata"], dtype=str)
+    frame[["f0", "rate"]] = frame[["f0", "rate"]].apply(lambda column: column.str.replace(".", ","))
+    frame["path"] = frame.path.str.replace("/", "\\")
+    text = frame.rename(columns=lambda name: f" {name.upper()}").to_csv(sep=";", index=False, lineterminator="\r\n")
+    (tmp_path / "table/metadata.csv").write_text(f"Mi corpus\r\n\r\n{text}", encoding="utf-16", newline="")
+    pd.testing.assert_frame_equal(panel_of(given).reset_index(drop=True), clean.reset_index(drop=True))
+    assert "007" in clean.speaker.tolist()
+
+
+def test_every_problem_of_a_table_is_listed_at_once(layouts, plan, tmp_path):
+    given = layouts.table(speakers=12, utterances=4)
+
+    def spoil(frame):
+        frame.loc[1, "f0"], frame.loc[2, "rate"], frame.loc[3, "path"] = "high", "NaN", "audio/gone.wav"
+        frame.loc[5, "utterance"], frame.loc[9, "path"] = frame.utterance[4], frame.path[8]
+
+    edit(given["metadata"], spoil)
+    (tmp_path / "table/audio/004_0.wav").write_bytes(b"")
+    with pytest.raises(InputError) as raised:
+        plan(given)
+    causes = [
+        "row 3: `f0`.*not a number",
+        "row 4: `rate` has no value",
+        "row 5: .*no such file",
+        "row 7: .*repeats row 6",
+    ]
+    for cause in [*causes, "also the audio of row", "row 18: .*empty"]:
+        assert re.search(cause, str(raised.value)), cause
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"panel": PANEL | {"speakers": 6}}, "too few speakers in the pool f: 6 of 6 have 4 usable .* needs 9"),
+        ({"panel": PANEL | {"speakers": 5}}, "must share evenly"),
+        ({"panel": PANEL | {"speakers": 10_000}}, "over the limit"),
+        (
+            {"attributes": {"pitch": {"column": "f0", "threshold": 50}}},
+            "no calibration pair is higher or lower in pitch",
+        ),
+        ({"attributes": {"pitch": {"column": "hertz", "threshold": 1}}}, "hertz"),
+        ({"attributes": {"pitch": {"column": "f0"}}}, "needs a `threshold`"),
+        ({"resplits": [1]}, "does not apply"),
+    ],
+)
+def test_settings_that_the_table_cannot_meet(change, cause, layouts, plan):
+    with pytest.raises(InputError, match=cause):
+        plan(layouts.table(speakers=12, utterances=4) | change)
+
+
+@pytest.mark.parametrize(("value", "cause"), [("m", "speaker 000 is in the pool m here"), ("F", "is spelt 'f'")])
+def test_a_stray_pool_is_named_by_its_row(value, cause, layouts, plan):
+    given = layouts.table(speakers=12, utterances=4)
+    edit(given["metadata"], lambda frame: frame.update(pd.DataFrame({"gender": {1: value}})))
+    with pytest.raises(InputError, match=f"row 3: .*{cause}"):
+        plan(given)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({}, []),
+        (
+            {"attributes": {"arousal": {}, "valence": {"threshold": 0.1}, "dominance": {}}},
+            [("panel", "valence threshold")],
+        ),
+        ({"attribute_encoder": {"layer": 9}}, [("encoders", "attribute encoder's layer")]),
+        ({"pairs": {"seed": 1}, "seeds": [1]}, [("calibration", "pair seed"), ("composers", "composer seeds")]),
+    ],
+)
+def test_departures_name_the_first_stage_that_a_setting_bears_on(change, expected):
+    facts = {"rows": 100_000, "panel distinct recordings": 8192, "panel utterances": 8192}
+    settings = with_defaults({"format": "msp_podcast"} | change)
+    assert [row[:2] for row in find_departures("msp_podcast", settings, PAPER_GRID, facts)] == expected
+
+
+def test_libritts_p_departs_unless_its_files_are_the_papers(shared):
+    excluded = " ".join(sorted((shared / "data/libritts_p/excluded_spk_list.txt").read_text().split()))
+    facts = {"metadata sha256": LIBRITTS_P_SHA256, "excluded speakers": excluded}
+    facts |= {"subsets": "train-clean-100, train-clean-360, dev-clean, test-clean"}
+    facts |= {"panel distinct recordings": 12_288, "panel utterances": 12_288}
+    settings = with_defaults({"format": "libritts_p"})
+    assert not find_departures("libritts_p", settings, PAPER_GRID, facts)
+    for change in ({"metadata sha256": "0"}, {"subsets": "dev-clean"}, {"panel distinct recordings": 9}):
+        assert len(find_departures("libritts_p", settings, PAPER_GRID, facts | change)) == 1
+    assert find_departures("msp_podcast", settings, PAPER_GRID, facts)
