@@ -1,5 +1,6 @@
 """Piper's VITS voices, on the CPU."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,12 @@ from speechrepro.core.audio import resample
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import read_json
 from speechrepro.core.seeds import seed_from
-from speechrepro.models.piper_graph import NOISE_INPUTS, convolve_in_two_dimensions, take_noise_as_input
+from speechrepro.models.piper_graph import NOISE_INPUTS, speed_up_vocoder, take_noise_as_input
 
 # Noise values drawn for each phoneme id: 2 for its duration, and 192 channels for 8 frames (it averages about 3).
 NOISE_PER_ID = (2, 192 * 8)
+# espeak-ng takes a full stop before a small letter for an abbreviation's, and would not pause there.
+SENTENCE_START = re.compile(r"(?<=\w\w\. )[a-z]")
 
 
 class PiperVoice:
@@ -38,7 +41,7 @@ class PiperVoice:
         self._length_scale = length_scale or self._config.length_scale
         network = onnx.load(path)
         take_noise_as_input(network.graph)
-        convolve_in_two_dimensions(network.graph)
+        speed_up_vocoder(network.graph)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.enable_mem_pattern = False  # Every sentence has its own shapes, so no pattern is ever reused.
@@ -47,15 +50,19 @@ class PiperVoice:
 
     def phonemes(self, text: str) -> list[int]:
         ids = self._config.phoneme_id_map
-        return [ids[symbol][0] for sentence in self._reader.phonemize(text) for symbol in sentence if symbol in ids]
+        return [ids[symbol][0] for sentence in self._sentences(text) for symbol in sentence if symbol in ids]
 
     def speak(self, text: str, length_scale: float | None = None) -> np.ndarray:
         random = np.random.default_rng(seed_from("voice", text))
-        sentences = [self._reader.phonemes_to_ids(sentence) for sentence in self._reader.phonemize(text) if sentence]
+        sentences = [self._reader.phonemes_to_ids(sentence) for sentence in self._sentences(text)]
         if not sentences:
             raise InputError(f"the voice finds nothing to say in {text!r}")
         pieces = [self._synthesize(ids, length_scale or self._length_scale, random) for ids in sentences]
         return np.clip(resample(np.concatenate(pieces), self._config.sample_rate), -1, 1)
+
+    def _sentences(self, text: str) -> list[list[str]]:
+        cased = SENTENCE_START.sub(lambda letter: letter[0].upper(), text)
+        return [sentence for sentence in self._reader.phonemize(cased) if sentence]
 
     def _synthesize(self, ids: list[int], length_scale: float, random: np.random.Generator) -> np.ndarray:
         config = self._config

@@ -1,0 +1,1 @@
+"""SpeechGLUE: GLUE spoken by one voice, and probes of frozen models on it."""
