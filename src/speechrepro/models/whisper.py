@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+
+from speechrepro.core.seeds import seed_from
 
 if TYPE_CHECKING:
     import torch
@@ -27,8 +30,14 @@ class DecodingOptions:
     no_speech_threshold: float = 0.6
     condition_on_previous_text: bool = True
 
+    def seeds(self, key: str) -> Iterator[int]:
+        """One seed for each attempt at a window, so that dropping an attempt early leaves the others as they were."""
+        return (seed_from(self.seed, key, attempt) for attempt in itertools.count())
+
 
 class Engine(Protocol):
+    precision: str
+
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
         """Yield (key, transcript) for each (key, 16 kHz float32 wave), as each finishes.
 
@@ -44,8 +53,15 @@ def _openai(folder: Path, device: torch.device, options: DecodingOptions) -> Eng
     return OpenAIEngine(folder, device, options)
 
 
+def _fast(folder: Path, device: torch.device, options: DecodingOptions) -> Engine:
+    from speechrepro.models.whisper_fast import FastEngine
+
+    return FastEngine(folder, device, options)
+
+
 ENGINES: dict[str, Callable[[Path, torch.device, DecodingOptions], Engine]] = {
     "openai": _openai,
+    "fast": _fast,
 }
 DEFAULT_ENGINE = "openai"
 

@@ -88,3 +88,7 @@ def check_language(dimensions: ModelDimensions, language: str | None, folder: Pa
 
 def is_multilingual(dimensions: ModelDimensions) -> bool:
     return bool(dimensions.n_vocab >= 51865)
+
+
+def count_languages(dimensions: ModelDimensions) -> int:
+    return 100 if dimensions.n_vocab > 51865 else 99  # large-v3 added Cantonese

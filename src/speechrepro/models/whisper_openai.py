@@ -1,12 +1,13 @@
 """The reference engine: openai-whisper's own `transcribe()`, on hub weights."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from whisper.model import Whisper
 
-from speechrepro.core.seeds import seed_from
 from speechrepro.models.whisper import DecodingOptions, Recordings
 from speechrepro.models.whisper_checkpoint import check_language, read_dimensions, read_weights
 
@@ -22,12 +23,12 @@ class OpenAIEngine:
     def __init__(self, folder: Path, device: torch.device, options: DecodingOptions) -> None:
         check_language(read_dimensions(folder), options.language, folder)
         self.model = load_model(folder).to(device)
-        self.options = options
+        self.options, self.precision = options, "float16" if device.type == "cuda" else "float32"
 
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
         options = self.options
         for key, wave in recordings:
-            torch.manual_seed(seed_from(options.seed, key))
+            self.model.decode = partial(self._attempt, options.seeds(key))
             result = self.model.transcribe(
                 wave,
                 language=options.language,
@@ -36,6 +37,10 @@ class OpenAIEngine:
                 logprob_threshold=options.logprob_threshold,
                 no_speech_threshold=options.no_speech_threshold,
                 condition_on_previous_text=options.condition_on_previous_text,
-                fp16=self.model.device.type == "cuda",
+                fp16=self.precision == "float16",
             )
             yield key, result["text"].strip()
+
+    def _attempt(self, seeds: Iterator[int], *arguments: Any) -> Any:
+        torch.manual_seed(next(seeds))
+        return Whisper.decode(self.model, *arguments)

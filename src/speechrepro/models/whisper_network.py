@@ -1,0 +1,159 @@
+"""Whisper's forward pass, for inference alone, over layers that an `Arithmetic` supplies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from whisper.model import ModelDimensions
+
+from speechrepro.models.dense import Dense
+
+Norm = tuple[Tensor, Tensor]
+Layer = Callable[[Tensor], Tensor]
+
+
+class Memory(Protocol):
+    """Keys and values to attend to, built from rows that end with the keys and then the values."""
+
+    def attend(self, queries: Tensor) -> Tensor:
+        """Reads the queries from the first columns."""
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """`linear(weight, bias, norm, gelu)` applies the norm or the GELU to its input."""
+
+    name: str
+    dtype: torch.dtype
+    linear: Callable[..., Layer]
+    memory: Callable[[Tensor, int], Memory]
+    recordings_at_once: int
+
+
+class FloatLinear:
+    def __init__(self, weight: Tensor, bias: Tensor, norm: Norm | None = None, gelu: bool = False) -> None:
+        self.dense, self.norm, self.gelu = Dense(weight, bias), norm, gelu
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if self.norm:
+            rows = functional.layer_norm(rows, rows.shape[1:], *self.norm)
+        return self.dense(functional.gelu(rows) if self.gelu else rows)
+
+
+class FloatMemory:
+    def __init__(self, rows: Tensor, heads: int) -> None:
+        self.keys, self.values = _by_head(rows)[:, -2 * heads :].contiguous().chunk(2, dim=1)
+
+    def attend(self, queries: Tensor) -> Tensor:
+        return _attention(_by_head(queries)[:, : self.keys.shape[1]], self.keys, self.values)
+
+
+def _by_head(rows: Tensor) -> Tensor:
+    return rows.view(1, len(rows), -1, 64).transpose(1, 2)  # every Whisper has heads of 64
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+    mixed = functional.scaled_dot_product_attention(queries, keys, values, mask)
+    return mixed.transpose(1, 2).reshape(queries.shape[2], -1)
+
+
+@dataclass(frozen=True)
+class Window:
+    """For each decoder block: 30 s of encoded audio, and room for the keys and values of the text."""
+
+    audio: list[Memory]
+    text: list[Tensor]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Read `tokens` at `position`, forgetting what stood there and later, and score the last `wanted` of them."""
+
+    window: Window
+    position: int
+    tokens: list[int]
+    wanted: int
+
+
+class Block:
+    def __init__(self, weights: Callable[[str], Tensor], linear: Callable[..., Layer], reads_audio: bool) -> None:
+        def layer(*names: str, norm: str = "", gelu: bool = False) -> Layer:
+            matrices = [weights(f"{name}.weight") for name in names]
+            biases = [
+                matrix.new_zeros(len(matrix)) if name.endswith("key") else weights(f"{name}.bias")
+                for name, matrix in zip(names, matrices, strict=True)
+            ]
+            affine = (weights(f"{norm}.weight"), weights(f"{norm}.bias")) if norm else None
+            return linear(matrices[0] if len(names) == 1 else torch.cat(matrices), torch.cat(biases), affine, gelu)
+
+        self.project, self.merge = layer("attn.query", "attn.key", "attn.value", norm="attn_ln"), layer("attn.out")
+        self.widen, self.narrow = layer("mlp.0", norm="mlp_ln"), layer("mlp.2", gelu=True)
+        if reads_audio:
+            self.ask, self.answer = layer("cross_attn.query", norm="cross_attn_ln"), layer("cross_attn.out")
+            self.remember = layer("cross_attn.key", "cross_attn.value", norm="encoder.ln_post")
+
+
+class Network:
+    def __init__(
+        self, dimensions: ModelDimensions, weights: dict[str, Tensor], device: torch.device, arithmetic: Arithmetic
+    ) -> None:
+        def get(name: str) -> Tensor:
+            return weights[name].to(device, arithmetic.dtype)
+
+        def block(prefix: str) -> Block:
+            def own(name: str) -> Tensor:
+                return get(name if name.startswith("encoder.") else f"{prefix}.{name}")
+
+            return Block(own, arithmetic.linear, reads_audio=prefix.startswith("decoder"))
+
+        self.dimensions, self.arithmetic = dimensions, arithmetic
+        self.convolutions = [(get(f"encoder.conv{n}.weight"), get(f"encoder.conv{n}.bias")) for n in (1, 2)]
+        self.audio_positions = get("encoder.positional_embedding")
+        self.encoder = [block(f"encoder.blocks.{n}") for n in range(dimensions.n_audio_layer)]
+        self.decoder = [block(f"decoder.blocks.{n}") for n in range(dimensions.n_text_layer)]
+        self.embedding, self.text_positions = get("decoder.token_embedding.weight"), get("decoder.positional_embedding")
+        last_norm = get("decoder.ln.weight"), get("decoder.ln.bias")
+        self.score = arithmetic.linear(self.embedding, self.embedding.new_zeros(len(self.embedding)), last_norm)
+        self.causal = self.embedding.new_full((dimensions.n_text_ctx,) * 2, -torch.inf).triu(1)
+
+    def encode(self, mel: Tensor) -> Window:
+        size, memory = self.dimensions, self.arithmetic.memory
+        x = mel.to(self.embedding)[None]
+        for stride, (weight, bias) in enumerate(self.convolutions, start=1):
+            x = functional.gelu(functional.conv1d(x, weight, bias, stride, padding=1))
+        x = x[0].T.contiguous() + self.audio_positions
+        for block in self.encoder:
+            projected = block.project(x)
+            x += block.merge(memory(projected, size.n_audio_head).attend(projected))
+            x += block.narrow(block.widen(x))
+        return Window(
+            [memory(block.remember(x), size.n_text_head) for block in self.decoder],
+            [x.new_empty(1, 2 * size.n_text_head, size.n_text_ctx, 64) for _ in self.decoder],
+        )
+
+    def decode(self, steps: Sequence[Step]) -> Sequence[Tensor]:
+        """Each step's logits, on the CPU. Steps share only the linear layers, so the weights are read once for all."""
+        lengths = [len(step.tokens) for step in steps]
+        tokens = [token for step in steps for token in step.tokens]
+        positions = [step.position + n for step in steps for n in range(len(step.tokens))]
+        x = self.embedding[tokens] + self.text_positions[positions]
+        masks = [self.causal[s.position :, : s.position + len(s.tokens)][: len(s.tokens)].contiguous() for s in steps]
+        for n, block in enumerate(self.decoder):
+            parts = zip(steps, block.project(x).split_with_sizes(lengths), masks, strict=True)
+            x += block.merge(torch.cat([_recall(step.window.text[n], rows, mask) for step, rows, mask in parts]))
+            queries = zip(steps, block.ask(x).split_with_sizes(lengths), strict=True)
+            x += block.answer(torch.cat([step.window.audio[n].attend(rows) for step, rows in queries]))
+            x += block.narrow(block.widen(x))
+        wanted = [rows[-step.wanted :] for step, rows in zip(steps, x.split_with_sizes(lengths), strict=True)]
+        return self.score(torch.cat(wanted)).float().cpu().split_with_sizes([step.wanted for step in steps])
+
+
+def _recall(cache: Tensor, projected: Tensor, mask: Tensor) -> Tensor:
+    """Store the new keys and values, then attend to the text so far."""
+    (count, end), heads = mask.shape, cache.shape[1] // 2
+    new = _by_head(projected)
+    cache[:, :, end - count : end] = new[:, heads:]
+    return _attention(new[:, :heads], cache[:, :heads, :end], cache[:, heads:, :end], mask if count > 1 else None)
