@@ -7,6 +7,7 @@ import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
+from speechrepro.core.errors import InputError
 from speechrepro.models.batching import product_type, run_batch, spans
 from speechrepro.models.checkpoints import load_model
 
@@ -19,6 +20,9 @@ class TextEncoder:
     def __init__(self, folder: Path, device: torch.device, precision: str = "auto") -> None:
         self._model = load_model(folder).to(device)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        # Without its files, transformers makes a tokenizer that knows no word.
+        if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
+            raise InputError(f"{folder} has no tokenizer files; save the tokenizer beside the model")
         self._device, self._dtype = device, product_type(device, precision)
         config = self._model.config
         self.layers: int = config.num_hidden_layers + 1

@@ -28,7 +28,7 @@ CPU = Rates(flops=1e11, cache_bytes=1e9, steps=100, speech_seconds={"piper": 15,
 GPU = Rates(flops=2e13, cache_bytes=3e9, steps=60, speech_seconds={"piper": 15, "coqui": 40})
 BASIS = (
     f"speech from text lengths; a GPU assumed to sustain {GPU.flops / 1e12:.0f} TFLOP/s, to read frames at "
-    f"{GPU.cache_bytes / 1e9:.0f} GB/s and to speak {GPU.speech_seconds['coqui']} times as fast as real time (unmeasured)"
+    f"{GPU.cache_bytes / 1e9:.0f} GB/s and to speak {GPU.speech_seconds['coqui']} s of speech a second (unmeasured)"
 )
 
 

@@ -29,7 +29,7 @@ SYSTEMS: dict[str, dict[str, Any]] = {
 }
 # True of every run. They leave it comparable with the paper.
 DEVIATIONS = (
-    "The authors spoke with ESPnet's LJSpeech VITS and took phonemes from g2p_en; here both come from the configured voice.",
+    "The authors spoke with ESPnet's LJSpeech VITS and took phonemes from g2p_en; here the voice gives both.",
     "The authors encoded speech in padded batches of four; here no example is padded.",
     "The authors gave text models no attention mask; here padding is masked.",
     "The authors checked the speech with a trained CTC probe; here Whisper does.",

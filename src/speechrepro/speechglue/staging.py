@@ -23,10 +23,8 @@ def on_local_disk(paths: Sequence[PathLike], local_disk: PathLike) -> Iterator[l
         if size < 0.9 * shutil.disk_usage(folder).free:
             files = [Path(shutil.copy(file, folder)) for file in progress(files, "copying frames")]
         else:
-            print(
-                f"{local_disk} has no room for {size / 1e9:.0f} GB of frames, so they are read in place. If that is slow,"
-            )
-            print("lower speechglue.cache.largest_gb, and this probe will encode on the fly.")
+            print(f"{local_disk} has no room for {size / 1e9:.0f} GB of frames, so they are read in place.")
+            print("If that is slow, lower speechglue.cache.largest_gb, and this probe will encode on the fly.")
         yield files
 
 

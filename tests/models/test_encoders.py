@@ -1,0 +1,168 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from speechrepro.core.errors import InputError
+from speechrepro.models import wav2vec
+from speechrepro.models.batching import run_batch, spans
+from speechrepro.models.encoders import load_speech_encoder
+
+CPU = torch.device("cpu")
+SMALL = {
+    "hidden_size": 32,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "intermediate_size": 48,
+    "conv_dim": (16,) * 7,
+    "num_conv_pos_embedding_groups": 4,
+}
+BASE = {"feat_extract_norm": "group"}
+LARGE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
+VARIANTS = {
+    "wav2vec2 group": ("wav2vec2", BASE),
+    "wav2vec2 group with bias": ("wav2vec2", BASE | {"conv_bias": True}),
+    "wav2vec2 layer": ("wav2vec2", LARGE),
+    "wav2vec2 with adapters": ("wav2vec2", LARGE | {"adapter_attn_dim": 8}),
+    "hubert group": ("hubert", BASE | {"feat_proj_layer_norm": False}),
+    "hubert layer": ("hubert", LARGE | {"conv_pos_batch_norm": True}),
+    "wavlm group": ("wavlm", BASE),
+    "wavlm layer": ("wavlm", LARGE),
+    "data2vec layer": ("data2vec-audio", {}),
+}
+
+
+def save_model(folder, kind="wav2vec2", options=BASE, auto=transformers.AutoModel):
+    torch.manual_seed(0)
+    model = auto.from_config(transformers.AutoConfig.for_model(kind, **SMALL, **options)).eval().requires_grad_(False)
+    for parameter in model.parameters():  # so that no bias is 0 and no gain is 1
+        parameter += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    return model
+
+
+def noise(*lengths):
+    random = np.random.default_rng(0)
+    return [(0.05 + 0.2 * random.standard_normal(length)).astype(np.float32) for length in lengths]
+
+
+def alone(model, wave, normalize=True):
+    extractor = transformers.Wav2Vec2FeatureExtractor(do_normalize=normalize)
+    output = model(extractor(wave, sampling_rate=16000, return_tensors="pt").input_values, output_hidden_states=True)
+    return torch.cat([*output.hidden_states[:-1], output.last_hidden_state])
+
+
+def assert_close(ours, expected):
+    torch.testing.assert_close(ours, expected, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_features_are_those_of_the_example_alone_in_any_batch(tmp_path, variant):
+    model, waves = save_model(tmp_path, *VARIANTS[variant]), noise(9000, 720, 50_000, 20_560, 20_880)
+    encoder = load_speech_encoder(tmp_path, CPU)
+    assert (encoder.layers, encoder.width) == (4, 32)
+    for order in ([0, 1, 2, 3, 4], [4, 2, 1], [0]):
+        for index, states in zip(order, encoder.encode([waves[index] for index in order]), strict=True):
+            assert_close(states, alone(model, waves[index]))
+
+
+@pytest.mark.parametrize(("last_layer", "count"), [(0, 1), (2, 3), (3, 4), (-1, 4)])
+def test_stops_after_the_last_layer_asked_for(tmp_path, last_layer, count):
+    model, [wave] = save_model(tmp_path, "wavlm", LARGE), noise(5000)
+    [states] = load_speech_encoder(tmp_path, CPU, last_layer=last_layer, normalize=False).encode([wave])
+    assert_close(states, alone(model, wave, normalize=False)[:count])
+
+
+def test_the_preprocessor_decides_on_normalising(tmp_path):
+    model, [wave] = save_model(tmp_path, options=LARGE), noise(5000)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"do_normalize": False}))
+    assert_close(load_speech_encoder(tmp_path, CPU).encode([wave])[0], alone(model, wave, normalize=False))
+    (tmp_path / "preprocessor_config.json").unlink()
+    with pytest.raises(InputError, match="set `normalize`"):
+        load_speech_encoder(tmp_path, CPU)
+
+
+def test_audio_shorter_than_the_window_gives_one_frame(tmp_path):
+    save_model(tmp_path)
+    for states in load_speech_encoder(tmp_path, CPU).encode([*noise(0, 1, 399), np.zeros(400, np.float32)]):
+        assert states.shape == (4, 1, 32)
+        assert states.isfinite().all()
+
+
+def test_untrained_models_follow_their_seed(tmp_path):
+    save_model(tmp_path)
+    one, again, other = (load_speech_encoder(tmp_path, CPU, random_seed=n).encode(noise(900))[0] for n in (1, 1, 2))
+    assert torch.equal(one, again)
+    assert not torch.allclose(one, other, atol=0.1)
+
+
+@pytest.mark.parametrize("fault", ["lacks", "has no place for"])
+def test_heads_are_ignored_and_wrong_encoder_weights_are_refused(tmp_path, fault):
+    save_model(tmp_path, auto=transformers.AutoModelForPreTraining)
+    load_speech_encoder(tmp_path, CPU)
+    weights, key = load_file(tmp_path / "model.safetensors"), "wav2vec2.encoder.layers.1.layer_norm.bias"
+    if fault == "lacks":
+        del weights[key]
+    else:
+        weights[key.replace("layer_norm", "gate")] = torch.zeros(3)
+    save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match=f"{fault} 1 of the encoder's weights"):
+        load_speech_encoder(tmp_path, CPU)
+
+
+def test_whisper_gives_the_frames_that_cover_the_speech(tmp_path):
+    sizes = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+    config = transformers.WhisperConfig(encoder_attention_heads=2, decoder_attention_heads=2, **sizes)
+    model = transformers.WhisperForConditionalGeneration(config).eval().requires_grad_(False)
+    model.save_pretrained(tmp_path)
+    (extractor := transformers.WhisperFeatureExtractor()).save_pretrained(tmp_path)
+    short, long = noise(16_000, 31 * 16_000)
+    mel = extractor(short, sampling_rate=16000, return_tensors="pt").input_features
+    expected = torch.cat(model.model.encoder(mel, output_hidden_states=True).hidden_states)[:, :50]
+    states = load_speech_encoder(tmp_path, CPU).encode([long, short])
+    assert states[0].shape == (3, 1550, 16)
+    assert_close(states[1], expected)
+    assert_close(load_speech_encoder(tmp_path, CPU, last_layer=1).encode([short])[0], expected[:2])
+
+
+def test_float16_overflow_is_redone_in_float32(tmp_path, monkeypatch):
+    monkeypatch.setattr("speechrepro.models.dense.uses_onednn", lambda device: False)  # the products that a GPU runs
+    model, waves = save_model(tmp_path, options=LARGE), noise(3000, 5000)
+    for wave, states in zip(waves, load_speech_encoder(tmp_path, CPU, precision="float16").encode(waves), strict=True):
+        torch.testing.assert_close(states, alone(model, wave), atol=0.05, rtol=0.01)
+    model.encoder.layers[1].feed_forward.intermediate_dense.bias += 1e5
+    model.save_pretrained(tmp_path)
+    for wave, states in zip(waves, load_speech_encoder(tmp_path, CPU, precision="float16").encode(waves), strict=True):
+        torch.testing.assert_close(states, alone(model, wave), atol=0.05, rtol=1e-4)
+
+
+def test_running_out_of_memory_splits_a_batch(tmp_path, monkeypatch):
+    model, waves, forward = save_model(tmp_path), noise(800, 900, 1000, 1100, 1200), wav2vec.Wav2VecEncoder._forward
+
+    def cramped(self, batch, dtype):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError
+        return forward(self, batch, dtype)
+
+    monkeypatch.setattr(wav2vec.Wav2VecEncoder, "_forward", cramped)
+    for wave, states in zip(waves, load_speech_encoder(tmp_path, CPU).encode(waves), strict=True):
+        assert_close(states, alone(model, wave))
+
+
+def test_an_example_that_cannot_be_encoded_is_an_error():
+    def no_room(batch, dtype):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(torch.OutOfMemoryError):
+        run_batch(no_room, [1, 2], torch.float32)
+    with pytest.raises(FloatingPointError):
+        run_batch(lambda batch, dtype: [torch.full((1, 1, 1), torch.nan)], [1], torch.float16)
+
+
+def test_spans_cover_everything_within_the_capacity():
+    assert list(spans([3, 3, 9, 1, 2, 4], 6)) == [slice(0, 2), slice(2, 3), slice(3, 5), slice(5, 6)]
+    assert list(spans([], 6)) == []
