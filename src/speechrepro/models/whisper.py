@@ -63,7 +63,7 @@ ENGINES: dict[str, Callable[[Path, torch.device, DecodingOptions], Engine]] = {
     "openai": _openai,
     "fast": _fast,
 }
-DEFAULT_ENGINE = "openai"
+DEFAULT_ENGINE = "fast"
 
 
 def load_engine(name: str, folder: Path, device: torch.device, options: DecodingOptions) -> Engine:

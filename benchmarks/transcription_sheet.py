@@ -1,0 +1,66 @@
+"""Reading, scoring and analysing a generated sheet of 1,000 songs with 200 words each."""
+
+import argparse
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import note
+
+from speechrepro.core.audio import write_wav
+from speechrepro.core.outputs import write_table
+from speechrepro.transcription.analysis import analyse
+from speechrepro.transcription.sheet import PARTS, read_sheet
+from speechrepro.transcription.text import normalise
+from speechrepro.transcription.verses import VERSES
+from speechrepro.transcription.vocabulary import SHIPPED_SPELLINGS, read_spellings
+
+WORDS = normalise(" ".join(VERSES), "es").split()
+
+
+def write_sheet(folder, size, random):
+    columns = {"file_name": [f"{n}.wav" for n in range(size)], "quejios": random.random(size).round(2)}
+    columns["transcription"] = [" ".join(random.choice(WORDS, 200)) for _ in range(size)]
+    columns |= {part: random.integers(0, 2, size) for parts in PARTS.values() for part in parts}
+    columns |= {"palo": random.choice(WORDS[:13], size), "region": random.choice(WORDS[20:28], size)}
+    for name in columns["file_name"]:
+        write_wav(random.normal(0, 0.1, 1600), folder / name)
+    write_table(pd.DataFrame(columns), folder / "sheet.csv")
+    return pd.DataFrame(columns)
+
+
+def misheard(song, random):
+    words = song.transcription.split()
+    return " ".join(np.where(random.random(len(words)) < 0.3 + 0.3 * song.quejios, random.permutation(words), words))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--songs", type=int, default=1000)
+    parser.add_argument("--models", type=int, default=5)
+    arguments, random = parser.parse_args(), np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        songs = write_sheet(folder, arguments.songs, random)
+        heard = {str(n): [misheard(song, random) for song in songs.itertuples()] for n in range(arguments.models)}
+        start = time.process_time()
+        sheet = read_sheet(folder / "sheet.csv", folder / "audio.json")
+        read = time.process_time()
+        transcripts = pd.concat(sheet.songs.assign(model=m, condition="original", hypothesis=heard[m]) for m in heard)
+        spellings = read_spellings(SHIPPED_SPELLINGS, "es")
+        for name, table in analyse(
+            sheet, transcripts, ["original"], "es", spellings, frozenset(WORDS[:9]), 2000
+        ).items():
+            write_table(table, folder / f"{name}.csv")
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        note(
+            f"{arguments.songs:,} songs (0.1 s of audio each), {arguments.models} checkpoints: read in "
+            f"{read - start:.1f} s, scored and written in {time.process_time() - read:.1f} s, {megabytes:.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from torch.nn import functional
+from whisper.audio import N_SAMPLES, log_mel_spectrogram
+
+from speechrepro.core.audio import SAMPLE_RATE, read_audio
+from speechrepro.core.errors import InputError
+from speechrepro.models import dense
+from speechrepro.models.whisper import DecodingOptions, load_engine
+from speechrepro.models.whisper_fast import FastEngine, fastest_arithmetic, float_arithmetic
+from speechrepro.models.whisper_network import Arithmetic, FloatLinear, FloatMemory, Step
+from speechrepro.models.whisper_search import log_mel
+
+CPU, SPANISH = torch.device("cpu"), DecodingOptions("es")
+needs_int8 = pytest.mark.skipif(fastest_arithmetic(CPU).name != "int8", reason="this CPU has no AVX-512 VNNI")
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    return Path(snapshot_download("openai/whisper-tiny", allow_patterns=["config.json", "model.safetensors"]))
+
+
+@pytest.fixture
+def song(shared):
+    return read_audio(shared / "data/songs/Yuanan_-_Miedo_-_Yuanan.mp3")
+
+
+def noise(seconds, seed=0):
+    return np.random.default_rng(seed).normal(0, 0.1, int(seconds * SAMPLE_RATE)).astype(np.float32)
+
+
+def random_checkpoint(folder, **sizes):
+    torch.manual_seed(0)
+    layers = {"encoder_layers": 1, "decoder_layers": 2, "encoder_attention_heads": 2, "decoder_attention_heads": 2}
+    config = transformers.WhisperConfig(d_model=128, encoder_ffn_dim=512, decoder_ffn_dim=512, **layers, **sizes)
+    model = transformers.WhisperForConditionalGeneration(config).eval()
+    model.save_pretrained(folder, max_shard_size="20MB")
+    return model
+
+
+@pytest.mark.parametrize("seconds", [0.005, 0.2, 30, 30.011, 65.3])
+def test_the_spectrogram_in_pieces_is_whispers(seconds):
+    wave = noise(seconds) * np.linspace(1e-5, 1, int(seconds * SAMPLE_RATE), dtype=np.float32) ** 4
+    torch.testing.assert_close(log_mel(wave, 80), log_mel_spectrogram(wave, padding=N_SAMPLES), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("float32", 1e-4), ("float16", 5e-3), pytest.param("int8", 3e-2, marks=needs_int8)]
+)
+@torch.inference_mode()
+def test_logits_match_transformers_on_a_sharded_checkpoint_shaped_like_large_v3(
+    tmp_path, monkeypatch, precision, tolerance
+):
+    model = random_checkpoint(tmp_path, num_mel_bins=128, vocab_size=51866)
+    monkeypatch.setattr(dense, "uses_onednn", lambda device: precision == "float32")  # float16 goes as on CUDA
+    floats = Arithmetic(precision, getattr(torch, precision), FloatLinear, FloatMemory, 1)
+    network = FastEngine(tmp_path, CPU, SPANISH, None if precision == "int8" else floats).network
+    mel, tokens = torch.randn(128, 3000), list(range(100, 120))
+    window = network.encode(mel)
+    steps = [(0, [*tokens[:12], 7, 8], 14), (12, tokens[12:13], 1), (13, tokens[13:], 7)]  # 7 and 8 are wrong guesses
+    first, *rest = (network.decode([Step(window, *step)])[0] for step in steps)
+    expected = model(mel[None], decoder_input_ids=torch.tensor([tokens])).logits[0]
+    torch.testing.assert_close(torch.cat([first[:12], *rest]), expected, atol=tolerance, rtol=tolerance)
+
+
+@needs_int8
+@pytest.mark.parametrize("options", [{}, {"gelu": True}, {"norm": (torch.linspace(-2, 2, 384), torch.ones(384))}])
+def test_an_integer_layer_is_close_despite_outliers_and_ignores_the_other_rows(options):
+    torch.manual_seed(0)
+    rows, weight, bias = torch.randn(101, 384), torch.randn(70, 384), torch.randn(70)
+    rows[:, 5] *= 50
+    layer, expected = (
+        fastest_arithmetic(CPU).linear(weight, bias, **options),
+        FloatLinear(weight, bias, **options)(rows),
+    )
+    assert (layer(rows) - expected).norm() < 0.02 * expected.norm()
+    assert torch.equal(layer(rows)[97:98], layer(rows[97:98]))
+
+
+@needs_int8
+def test_integer_attention_keeps_a_long_tail():
+    torch.manual_seed(0)
+    queries, keys, values = torch.ones(1, 64), torch.zeros(1500, 64), torch.randn(1500, 64)
+    keys[0], values[0] = 0.9, 5  # half of the weight goes to the other 1,499, each too small for one byte
+    found = fastest_arithmetic(CPU).memory(torch.cat([keys, values], dim=1), 1).attend(queries)
+    torch.testing.assert_close(found, functional.scaled_dot_product_attention(queries, keys, values), atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("options", [SPANISH, DecodingOptions(None, 1, (0.4, 0.8), condition_on_previous_text=False)])
+def test_in_floating_point_the_fast_engine_writes_what_the_reference_does(tiny, song, options):
+    recordings = [("song", song[: 50 * SAMPLE_RATE]), ("short", song[-3200:])]
+    expected = dict(load_engine("openai", tiny, CPU, options).transcribe(recordings))
+    assert len(expected["song"].split()) > 10
+    assert dict(FastEngine(tiny, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected
+
+
+def test_a_transcript_does_not_depend_on_its_company(tiny):
+    always_samples = DecodingOptions("es", temperatures=(1.0,), no_speech_threshold=1)
+    engine = load_engine("fast", tiny, CPU, always_samples)
+    recordings = [(str(n), noise(1 + n, n)) for n in range(7)]
+    together = dict(engine.transcribe(recordings))
+    assert len(set(together.values())) > 3
+    assert together == {key: text for one in reversed(recordings) for key, text in engine.transcribe([one])}
+
+
+def test_silence_and_a_blip_give_next_to_nothing(tiny):
+    recordings = {"silence": np.zeros(40 * SAMPLE_RATE, np.float32), "blip": noise(0.2), "sample": noise(0.0001)}
+    transcripts = dict(load_engine("fast", tiny, CPU, SPANISH).transcribe(recordings.items()))
+    assert transcripts.keys() == recordings.keys()
+    assert all(len(text.split()) <= 20 for text in transcripts.values())
+
+
+@pytest.mark.parametrize("engine", ["openai", "fast"])
+def test_an_english_only_checkpoint_refuses_spanish(tmp_path, engine):
+    random_checkpoint(tmp_path, vocab_size=51864)
+    with pytest.raises(InputError, match="English-only"):
+        load_engine(engine, tmp_path, CPU, SPANISH)

@@ -1,0 +1,107 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from speechrepro.core.audio import write_wav
+from speechrepro.core.errors import InputError
+from speechrepro.transcription.labels import lament_share
+from speechrepro.transcription.sheet import read_sheet
+
+TRACK = "0.0\t6.0\tvoice\n\\\t100.0\t900.0\n1,0\t2,0\tQuejío\n1.5\t3\tay\n6\t8\tquejio 2\n9\t9\t# guitar\n"
+
+
+def read(path):
+    return read_sheet(path, path.with_name("audio.json"))
+
+
+def problems(path):
+    with pytest.raises(InputError) as caught:
+        read(path)
+    return [problem.removeprefix(f"{path}, ") for problem in caught.value.problems]
+
+
+def test_totals_are_derived_when_the_parts_settle_them(sheet_file):
+    features = read(
+        sheet_file(
+            {"AQ_w": 2, "AQ_i": 1, "AQ_b": 0, "AQ_o": 1, "IB_guitar": 1, "IB_percussion": 2, "IB_others": 3},
+            {"AQ_w": 2, "AQ_i": 2, "AQ_b": 2, "AQ_o": 2, "IB_guitar": 1},
+            {"AQ_w": 1, "AQ": 3, "IB": 2},
+        )
+    ).features
+    np.testing.assert_array_equal(features[["AQ", "IB"]], [[1, 5], [0, np.nan], [3, 2]])
+
+
+def test_every_problem_is_listed_at_once(sheet_file):
+    path = sheet_file(
+        {"AQ_w": 1, "AQ_i": 0, "AQ_b": 0, "AQ_o": 0, "AQ": 5},
+        {"file_name": "./0.wav", "CSl": 1.5},
+        {"file_name": "absent.mp3", "sex": "m"},
+        {"AQ_w": 0.5, "IB": 0, "IB_guitar": 1},
+        {"file_name": "", "quejios_labels": "absent.txt"},
+    )
+    found = problems(path)
+    expected = [
+        "2: `AQ` is 5",
+        "3: `file_name`",
+        "3: `CSl`",
+        "4: /",
+        "4: `sex`",
+        "5: `AQ_w`",
+        "5: `IB`",
+        "6: `f",
+        "6: /",
+    ]
+    assert len(found) == len(expected)
+    assert all(any(problem.startswith(f"row {start}") for problem in found) for start in expected)
+
+
+@pytest.mark.parametrize("values", [[0, 0.26, 1], [1, 3, 5]])
+def test_quejios_is_a_proportion_or_a_scale(sheet_file, values):
+    assert list(read(sheet_file(*({"quejios": value} for value in values))).features["quejios"]) == values
+
+
+@pytest.mark.parametrize("values", [[3, 0.26], [2, 0], [0.5, 1.5]])
+def test_a_mix_of_proportion_and_scale_is_refused(sheet_file, values):
+    assert problems(sheet_file(*({"quejios": value} for value in values)))[-1].startswith("row 3: `quejios`")
+
+
+def test_quejios_comes_from_a_label_track(sheet_file, tmp_path):
+    (tmp_path / "labels.txt").write_text(TRACK, "utf-8")
+    assert list(read(sheet_file({"quejios_labels": "labels.txt"}, {"quejios": 0.1})).features["quejios"]) == [0.5, 0.1]
+    assert "gives 0.50" in problems(sheet_file({"quejios_labels": "labels.txt", "quejios": 0.1}))[0]
+
+
+@pytest.mark.parametrize(
+    ("track", "cause"),
+    [("1\t2\tay", "no `voice`"), ("1\t2\tguitar", "line 1"), ("2\t2\tvoz", "must end"), ("0\t99\tvoz", "ends at 99")],
+)
+def test_an_unclear_label_track_is_refused(tmp_path, track, cause):
+    (tmp_path / "labels.txt").write_text(track)
+    with pytest.raises(InputError, match=cause):
+        lament_share(tmp_path / "labels.txt", seconds=10)
+
+
+def test_levels_match_across_spellings_and_further_columns_are_features(sheet_file):
+    regions = ["cadiz", "Cádiz", "Cádiz", " CÁDIZ", "San  Fernando", "sanfernando", ""]
+    features = read(sheet_file(*({"region": r, "Year": 1950, "singer": "x", "sex": "Mujer"} for r in regions))).features
+    assert features["region"].value_counts().to_dict() == {"Cádiz": 4, "San Fernando": 2}
+    assert features.loc[2, ["Year", "singer", "sex"]].tolist() == [1950, "x", "female"]
+    assert "description" not in features
+
+
+def test_the_studys_two_layouts_agree(sheet_file):
+    path = sheet_file(
+        {"AQ": 1, "quejios": 0.26, "palo": "tangos de granada"}, {"AQ": 5, "quejios": 0, "palo": "minera"}
+    )
+    clean = read(path)
+    path.write_text(path.read_text().replace(",", " | "))
+    assert read(path).features.equals(clean.features) and read(path).songs.equals(clean.songs)
+
+
+def test_the_template_is_a_valid_sheet(tmp_path):
+    for name in ("first-song.mp3", "second-song.wav"):
+        write_wav(np.zeros(1600), tmp_path / "audio" / name)
+    sheet = read(Path(shutil.copy(Path(__file__).parents[2] / "config/examples/sheet.csv", tmp_path)))
+    assert sheet.features[["AQ", "IB"]].to_numpy().tolist() == [[3, 2], [5, 2]]
