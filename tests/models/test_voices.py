@@ -32,7 +32,7 @@ def test_a_sentence_sounds_the_same_whatever_came_before(folder, voice):
     assert first.dtype == np.float32
     assert 0.5 < np.abs(first).max() <= 1
     np.testing.assert_array_equal(voice.speak("it rains."), first)
-    np.testing.assert_array_equal(PiperVoice(folder, NAME).speak("it rains."), first)
+    np.testing.assert_array_equal(PiperVoice(folder, NAME, threads=2).speak("it rains."), first)
     assert not np.array_equal(voice.speak("It rains."), first)  # the same phonemes, with other noise
 
 

@@ -1,12 +1,18 @@
 """Matrix products at the best rate that each device offers."""
 
+import os
+
 import torch
 from torch.nn import functional
+
+# oneDNN keeps a kernel and its buffers for each shape. Lengths seldom repeat, so the default 1,024 waste a gigabyte.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 def uses_onednn(device: torch.device) -> bool:
     # torch's default CPU product goes to MKL, which runs at half of oneDNN's rate on AMD processors.
-    return device.type == "cpu" and bool(torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
+    return device.type == "cpu" and torch.backends.mkldnn.is_available()
 
 
 def linear(
@@ -14,7 +20,7 @@ def linear(
 ) -> torch.Tensor:
     """`rows @ weight.T + bias`, then an exact GELU if asked. Not differentiable."""
     if uses_onednn(rows.device):
-        fused = ("gelu", [], "none") if gelu else ("none", [], "")
+        fused: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
         product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, *fused)
         return product
     product = functional.linear(rows, weight, bias)

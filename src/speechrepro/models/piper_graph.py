@@ -80,7 +80,7 @@ def _keep_blocked_layout(graph: onnx.GraphProto, weights: dict[str, onnx.TensorP
         if node.op_type in CONVOLUTIONS:
             channels = weights[node.input[1]].dims[node.op_type == "ConvTranspose"]
         if node.op_type in (*CONVOLUTIONS, "Add") and channels > 1:
-            shape = [1, channels, 1, f"samples_at_{channels}_channels"]
+            shape: list[int | str] = [1, channels, 1, f"samples_at_{channels}_channels"]
             graph.value_info.append(helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, shape))
         if node.op_type == "ConvTranspose":
             scaling = _scaling(graph, between, node.output[0], channels, 1)

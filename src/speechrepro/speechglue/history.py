@@ -27,5 +27,5 @@ class History:
     def load(cls, path: PathLike) -> "History":
         with np.load(path) as file:
             plain = {name: file[name].tolist() for name in ("step", "key", "devices", "evaluated_at")}
-            arrays = {name: list(file[name]) for name in ("predictions", "layer_weights")}
-            return cls(state=file["state"], **plain, **arrays)
+            predictions, weights = list(file["predictions"]), list(file["layer_weights"])
+            return cls(state=file["state"], predictions=predictions, layer_weights=weights, **plain)

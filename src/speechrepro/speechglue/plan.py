@@ -40,7 +40,9 @@ class Plan:
         self._problems = [problem for name, system in self.systems.items() for problem in _misfits(name, system)]
         self.speaks = any(system["kind"] != "text" for system in self.systems.values())
         self.voice = self._checked(voice_source, settings["voice"]["backend"], settings["voice"]["model"])
-        self.recognizer = self.speaks and settings["recognizer"] and self._checked(model_source, settings["recognizer"])
+        self.recognizer: Any = (
+            self.speaks and settings["recognizer"] and self._checked(model_source, settings["recognizer"])
+        )
         named = {name: system["model"] for name, system in self.systems.items() if "model" in system}
         self.models = {name: self._checked(model_source, model) for name, model in named.items()}
         shapes = {name: self._checked(model_shape, source) for name, source in self.models.items() if source}
@@ -100,7 +102,7 @@ class Plan:
 
     @property
     def sources(self) -> list[Source]:
-        every = [*self.corpora.values(), self.speaks and self.voice, self.recognizer, *self.models.values()]
+        every: list[Any] = [*self.corpora.values(), self.speaks and self.voice, self.recognizer, *self.models.values()]
         return list(dict.fromkeys(filter(None, every)))
 
     @property

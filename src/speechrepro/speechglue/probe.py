@@ -28,7 +28,7 @@ class MixLayers(torch.autograd.Function):
         return mixed.view(len(weights), -1, group[0].values.shape[2])
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         pieces = gradient.flatten(1).split([values[0].numel() for values, _ in context.group], dim=1)
         shares = [
             scale * (piece @ values.flatten(1).float().T)
@@ -46,7 +46,7 @@ class Project(torch.autograd.Function):
         return torch.stack([linear(*own) for own in zip(frames, weight, bias, strict=True)])
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         frames, weight = context.saved_tensors
         to_weight = torch.stack([linear(own.T, rows.T) for own, rows in zip(gradient, frames, strict=True)])
         to_frames = None

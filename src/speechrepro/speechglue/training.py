@@ -44,7 +44,7 @@ class Schedule:
 
 def batches(rows: int, batch_size: int, steps: range) -> Iterator[list[int]]:
     """Each pass is a fresh shuffle that ends with a short batch. Steps count from 1."""
-    per_pass, shuffled_for, order = -(-rows // batch_size), -1, np.zeros(0)
+    per_pass, shuffled_for, order = -(-rows // batch_size), -1, np.arange(0)
     for step in steps:
         epoch, position = divmod(step - 1, per_pass)
         if epoch != shuffled_for:

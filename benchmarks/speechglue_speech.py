@@ -1,0 +1,37 @@
+"""The normaliser on a million sentences, and synthesis beside a plain Piper loop."""
+
+from functools import partial
+
+import onnxruntime
+import piper
+from harness import compare, note
+from speechglue_inputs import VOICE, seconds, sentences, voice_folder
+
+from speechrepro.core.audio import resample
+from speechrepro.core.files import read_json
+from speechrepro.models.piper_voice import PiperVoice
+from speechrepro.speechglue.text import normalize
+
+
+def speak_plainly(voice, text):
+    return [resample(chunk.audio_float_array, chunk.sample_rate) for chunk in voice.synthesize(text)]
+
+
+short = list(sentences(1_000_000))
+took = seconds(lambda: [normalize(text) for text in short])
+note(
+    "normalising a million sentences",
+    f"{took:.0f} s at {sum(map(len, short)) / len(short):.0f} characters each (target: under 120 s)",
+)
+
+folder = voice_folder()
+path = next(folder.rglob(f"{VOICE}.onnx"))
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+plain = piper.PiperVoice(
+    onnxruntime.InferenceSession(path, options), piper.PiperConfig.from_dict(read_json(f"{path}.json"))
+)
+speakers = partial(speak_plainly, plain), PiperVoice(folder, VOICE).speak
+# In turns, so that both meet the same load on the machine. The first sentence warms up.
+times = [[seconds(partial(speak, normalize(text))) for speak in speakers] for text in sentences(81)][1:]
+compare("synthesis of 80 sentences, against a plain Piper loop", *map(sum, zip(*times, strict=True)), target=1.2)
