@@ -62,6 +62,7 @@ def _identities(table: Table, layout: Layout, utterance: str, speaker: str) -> p
     table.unique(utterance)
     pool = table.filled(layout.pool_by) if layout.pool_by else ""
     frame = pd.DataFrame({"utterance": table.filled(utterance), "speaker": table.filled(speaker), "pool": pool})
+    frame = frame[(frame.speaker != "") & ((frame.pool != "") | (layout.pool_by is None))]  # complained of above
     spellings: dict[str, str] = {}
     for value in frame.pool.value_counts().index:
         if spellings.setdefault(fold(value), value) != value:
@@ -137,6 +138,7 @@ def _index_libritts_r(folders: list[str]) -> tuple[dict[str, str], list[str]]:
 
 READERS: dict[str, Callable[[Layout], Corpus]] = {
     "table": _read_table,
+    "demo": _read_table,
     "msp_podcast": _read_msp_podcast,
     "libritts_p": _read_libritts_p,
 }

@@ -33,10 +33,9 @@ def rank(items: Iterable[str], *prefix: object) -> list[str]:
 def draw_panel(corpus: Corpus, draw: Draw) -> pd.DataFrame:
     """The panel's rows, with their roles, in the order that everything later relies on."""
     frame = corpus.utterances
-    named = frame[(frame.speaker != "") & (frame.pool != "")]
-    first_pool = named.groupby("speaker").pool.transform("first")
-    for row in named.index[named.pool != first_pool]:
-        cause = f"speaker {named.speaker[row]} is in the pool {named.pool[row]} here, and {first_pool[row]} above"
+    first_pool = frame.groupby("speaker").pool.transform("first")
+    for row in frame.index[frame.pool != first_pool]:
+        cause = f"speaker {frame.speaker[row]} is in the pool {frame.pool[row]} here, and {first_pool[row]} above"
         corpus.table.complain(row, cause)
     try:
         panel = _draw_from_splits(frame, draw) if "role" in frame else _draw_from_pools(frame, draw)
