@@ -1,0 +1,13 @@
+$schema: https://json-schema.org/draft/2020-12/schema
+description: The top level of a config. Each study's section has its own schema beside this one.
+type: object
+additionalProperties: false
+properties:
+  results: &folder {type: string, pattern: "^[^{}]+$"}
+  downloads: *folder
+  scratch: *folder
+  device: {enum: [auto, cpu, cuda]}
+  longest_job_minutes: {type: integer, minimum: 10}
+  published:
+    type: array
+    items: {type: string}

@@ -1,0 +1,28 @@
+# Every rule that runs no neural model.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - av==18.1.1
+      - charset-normalizer==3.5.3
+      - filelock==4.7.0
+      - numba==0.68.1
+      - numpy==2.4.6
+      - openpyxl==3.1.5
+      - pandas==3.1.2
+      - pyarrow==27.0.0
+      - pyyaml==6.0.5
+      - scikit-learn==1.9.1
+      - scipy==1.17.1
+      - soxr==1.2.0
+      - threadpoolctl==3.8.0
+      - tqdm==4.70.2
+      - anyascii==0.3.3
+      - num2words==0.5.14
+      - huggingface-hub==2.9.0
+      - jinja2==3.1.6
+      - jiwer==4.0.0
+      - matplotlib==3.11.2
+      - requests==2.34.2

@@ -1,0 +1,30 @@
+"""Every model and corpus, fetched where Snakemake itself runs: compute nodes are often offline."""
+
+from dataclasses import asdict
+
+
+rule download:
+    input:
+        [fetched(source) for source in SOURCES.values()],
+
+
+rule download_source:
+    output:
+        update(f"{config['downloads']}/{{source}}/.complete"),
+    log:
+        f"{config['downloads']}/logs/{{source}}.log",
+    benchmark:
+        f"{config['downloads']}/logs/{{source}}.tsv"
+    wildcard_constraints:
+        source=r"[\w.@-]+",
+    localrule: True
+    conda:
+        "../envs/analysis.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory(1000),
+        runtime=minutes(240),
+    params:
+        source=lambda wildcards: asdict(SOURCES[wildcards.source]),
+    script:
+        "../scripts/download.py"

@@ -1,0 +1,1 @@
+"""Three speech studies, from raw data to paper tables."""

@@ -1,0 +1,116 @@
+"""Fetching a model or corpus: resumably, checked, and held to what was first seen."""
+
+import fnmatch
+import shutil
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from filelock import FileLock
+from huggingface_hub import HfApi, constants, hf_hub_download
+from huggingface_hub.errors import HTTPError
+
+from speechrepro.core.archives import MAX_UNPACKED_BYTES, unpack
+from speechrepro.core.errors import InputError
+from speechrepro.core.files import PathLike, file_hash, file_sha256, read_json, write_json, write_text
+from speechrepro.core.progress import progress
+from speechrepro.core.sources import Hub, Url, local_folder, marker_path, record_path
+
+SETTINGS_FILES = ("*.json", "*.txt", "*.model")
+WEIGHTS_IN_ORDER_OF_CHOICE = (("model.safetensors", "model-*.safetensors"), ("pytorch_model*.bin",))
+MEGABYTE = 1 << 20
+
+
+def download(source: Hub | Url, downloads: PathLike) -> None:
+    folder, record = local_folder(source, downloads), record_path(source, downloads)
+    record.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(record.with_suffix(".lock")):  # runs with different results may share these downloads
+        if marker_path(source, downloads).exists():
+            return
+        first = read_json(record) if record.exists() else None
+        if isinstance(source, Hub):
+            seen = _from_hub(source, folder, first["revision"] if first else source.revision)
+            _hold_to_record(seen, first, record)
+        else:
+            file = _from_url(source, folder.with_name(f".{folder.name}.partial"))
+            seen = {"origin": source.origin, "revision": None, "sha256": {file.name: file_sha256(file)}}
+            try:
+                _hold_to_checksum(source, file)
+                _hold_to_record(seen, first, record)
+                if source.unpack:
+                    unpack(file, folder)
+                else:
+                    folder.mkdir(exist_ok=True)
+                    file.replace(folder / file.name)
+            except InputError:
+                file.unlink()
+                raise
+            shutil.rmtree(file.parent)
+        write_json(seen, record)
+        write_text("", marker_path(source, downloads))
+
+
+def _hold_to_checksum(source: Url, file: Path) -> None:
+    algorithm, _, expected = (source.checksum or "").partition(":")
+    if expected and (found := file_hash(file, algorithm)) != expected:
+        raise InputError(f"{source.url}: wrong checksum: its {algorithm} is {found}, and should be {expected}")
+
+
+def _hold_to_record(seen: dict[str, Any], first: dict[str, Any] | None, record: Path) -> None:
+    if first and first["sha256"] != seen["sha256"]:
+        raise InputError(
+            f"{seen['origin']}: its checksum differs from the first download's; delete {record} to accept it"
+        )
+
+
+def _from_hub(source: Hub, folder: Path, revision: str | None) -> dict[str, Any]:
+    if constants.HF_HUB_OFFLINE:
+        raise InputError(
+            f"{source.repo} is not downloaded, and the hub is set offline; run the `download` target first"
+        )
+    try:
+        listing: Any = HfApi().repo_info(source.repo, repo_type=source.repo_type, revision=revision)
+        names = choose_files([file.rfilename for file in listing.siblings or ()], source)
+        for name in progress(names, source.repo):
+            hf_hub_download(source.repo, name, repo_type=source.repo_type, revision=listing.sha, local_dir=folder)
+    except HTTPError as error:
+        raise InputError(f"cannot download {source.origin}: {str(error).strip()}") from error
+    return {"origin": source.origin, "revision": listing.sha, "sha256": {n: file_sha256(folder / n) for n in names}}
+
+
+def choose_files(names: list[str], source: Hub) -> list[str]:
+    def matching(patterns: tuple[str, ...]) -> list[str]:
+        return [name for name in names if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)]
+
+    wanted = (
+        matching(source.files) if source.files else next(filter(None, map(matching, WEIGHTS_IN_ORDER_OF_CHOICE)), [])
+    )
+    if not wanted:
+        raise InputError(f"{source.origin} has no {', '.join(source.files) or 'safetensors or PyTorch weights'}")
+    return sorted(wanted if source.files else wanted + [name for name in matching(SETTINGS_FILES) if "/" not in name])
+
+
+def _from_url(source: Url, staging: Path) -> Path:
+    """Append to whatever an earlier try left in `staging`, unless the server's file has changed since."""
+    staging.mkdir(parents=True, exist_ok=True)
+    file, version = staging / Path(urlsplit(source.url).path).name, staging / ".version"
+    headers = {"Accept-Encoding": "identity"}
+    if file.exists() and version.exists():
+        headers["Range"] = f"bytes={file.stat().st_size}-"
+        headers |= {"If-Range": version.read_text()} if version.read_text() else {}
+    try:
+        with requests.get(source.url, headers=headers, stream=True, timeout=60) as response:
+            if response.status_code == requests.codes.range_not_satisfiable:  # it is all here already
+                return file
+            response.raise_for_status()
+            size = int(response.headers.get("Content-Length", 0))
+            if size > MAX_UNPACKED_BYTES:
+                raise InputError(f"{source.url}: larger than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+            with file.open("ab" if response.status_code == requests.codes.partial_content else "wb") as output:
+                write_text(response.headers.get("ETag") or response.headers.get("Last-Modified", ""), version)
+                blocks = response.iter_content(MEGABYTE)
+                output.writelines(progress(blocks, f"{file.name} (MB)", -(-size // MEGABYTE) or None))
+    except requests.RequestException as error:
+        raise InputError(f"the download of {source.url} stopped ({error}); run again to resume it") from error
+    return file

@@ -1,0 +1,81 @@
+"""Where models and corpora come from, and where their local copies lie."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from speechrepro.core.errors import InputError
+from speechrepro.core.files import PathLike, digest
+
+HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w.-]+))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Hub:
+    """Files on the Hugging Face hub. With no `files` patterns: a model's settings and one copy of its weights."""
+
+    repo: str
+    revision: str | None = None
+    files: tuple[str, ...] = ()
+    repo_type: str = "model"
+
+    @property
+    def name(self) -> str:
+        revision = f"@{self.revision}" if self.revision else ""
+        selection = f"-{digest(self.files)[:8]}" if self.files else ""
+        return self.repo.replace("/", "--") + revision + selection
+
+    @property
+    def origin(self) -> str:
+        return f"https://huggingface.co/{'datasets/' if self.repo_type == 'dataset' else ''}{self.repo}"
+
+
+@dataclass(frozen=True)
+class Url:
+    """One file, kept under the last part of its address, or one archive, unpacked. `checksum` is `algorithm:hex`."""
+
+    name: str
+    url: str
+    checksum: str | None = None
+    unpack: bool = False
+
+    @property
+    def origin(self) -> str:
+        return self.url
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A model or corpus that the user already has."""
+
+    path: str
+
+    def files(self) -> list[str]:
+        return sorted(str(file) for file in Path(self.path).iterdir() if file.is_file() and file.name[0] != ".")
+
+
+Source = Hub | Url | Folder
+
+
+def model_source(name: str, files: tuple[str, ...] = ()) -> Hub | Folder:
+    """A config's model: a folder if there is one, else `owner/name` or `owner/name@revision` on the hub."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        return Folder(str(folder))
+    if match := HUB_NAME.fullmatch(name):
+        return Hub(match["repo"], match["revision"], files)
+    raise InputError(f"model `{name}` is neither a folder nor a hub name of the form owner/name")
+
+
+def local_folder(source: Source, downloads: PathLike) -> Path:
+    return Path(source.path) if isinstance(source, Folder) else Path(downloads) / source.name
+
+
+def record_path(source: Hub | Url, downloads: PathLike) -> Path:
+    """The revision and hashes seen at first download, which later downloads must match."""
+    return Path(downloads) / "records" / f"{source.name}.json"
+
+
+def marker_path(source: Hub | Url, downloads: PathLike) -> Path:
+    """The file that says that the local copy is whole. It lies inside, so deleting the folder deletes it too."""
+    return local_folder(source, downloads) / ".complete"

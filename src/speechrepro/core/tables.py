@@ -1,0 +1,128 @@
+"""The one way in for users' tables: named columns of text, with every problem gathered by file and row."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from speechrepro.core.errors import InputError
+from speechrepro.core.files import PathLike
+from speechrepro.core.grids import read_grid
+from speechrepro.core.text import fold
+
+DECIMAL = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
+# 1,234 is about one in Spain and about a thousand in England.
+THOUSANDS = r"[+-]?[1-9]\d{0,2}%s\d{3}"
+NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+
+
+@dataclass
+class Table:
+    """`frame` holds stripped text, with "" for an empty cell. Its index is the row number that a spreadsheet shows."""
+
+    path: Path
+    frame: pd.DataFrame
+    separator: str = ","
+    problems: list[str] = field(default_factory=list)
+
+    def complain(self, rows: int | Iterable[int], cause: str) -> None:
+        numbers = rows if isinstance(rows, Iterable) else [rows]
+        self.problems += [f"{self.path}, row {row}: {cause}" for row in numbers]
+
+    def check(self) -> None:
+        """Raise every problem found so far, at once."""
+        if self.problems:
+            raise InputError(*self.problems)
+
+    def filled(self, column: str) -> pd.Series:
+        cells = self.frame[column]
+        self.complain(cells.index[cells == ""], f"`{column}` is empty")
+        return cells
+
+    def unique(self, column: str, values: pd.Series | None = None) -> None:
+        """Complain of repeats in a column, or in `values` derived from it."""
+        values = (self.frame[column] if values is None else values)[self.frame[column] != ""]
+        first: dict[object, int] = {}
+        for row, value in values[values.duplicated(keep=False)].items():
+            if first.setdefault(value, row) != row:
+                self.complain(row, f"`{column}` {self.frame.at[row, column]} repeats row {first[value]}")
+
+    def looks_numeric(self, column: str) -> bool:
+        cells = self.frame[column]
+        cells = cells[~cells.str.lower().isin(NO_NUMBER)]
+        return len(cells) > 0 and bool(_digits(cells).str.fullmatch(DECIMAL).all())
+
+    def numbers(self, column: str, low: float = -np.inf, high: float = np.inf, *, required: bool = False) -> pd.Series:
+        """A column as floats, with NaN for an empty or bad cell. Decimal commas and `25%` are understood."""
+        cells = self.frame[column]
+        digits = _digits(cells)
+        valid, empty = digits.str.fullmatch(DECIMAL), cells.str.lower().isin(NO_NUMBER)
+        values = digits.where(valid).str.replace(",", ".").astype("float64")
+        values = values.mask(cells.str.endswith("%"), values / 100)
+        doubtful = self._may_be_thousands(digits[valid]).reindex(cells.index, fill_value=False)
+        outside = valid & ~(values.between(low, high) & np.isfinite(values))
+        for bad, cause in (
+            (~valid & ~empty, "is not a number"),
+            (
+                doubtful,
+                "may have a decimal mark or a thousands separator; write it with neither, or with a 4th decimal",
+            ),
+            (outside & ~doubtful, f"is outside {low:g} to {high:g}"),
+        ):
+            for row, cell in cells[bad].items():
+                self.complain(row, f"`{column}` value {cell!r} {cause}")
+        if required:
+            self.complain(cells.index[empty], f"`{column}` has no value")
+        return values.mask(outside | doubtful)
+
+    def _may_be_thousands(self, digits: pd.Series) -> pd.Series:
+        """A mark is decimal if the column uses it so elsewhere, or uses no other and the file's dialect does."""
+        shaped = {mark: digits.str.fullmatch(THOUSANDS % f"[{mark}]") for mark in ",."}
+        proven = {mark for mark in ",." if (digits.str.contains(mark, regex=False) & ~shaped[mark]).any()}
+        if not proven and not (shaped[","].any() and shaped["."].any()):
+            proven = {",", "."} if self.separator == ";" else {"."}
+        return (shaped[","] & ("," not in proven)) | (shaped["."] & ("." not in proven))
+
+    def paths(self, column: str) -> pd.Series:
+        """A column of file names as paths (text) from the table's folder, with backslashes as separators."""
+        names = self.filled(column).str.replace("\\", "/")
+        paths = names.where(names.str.startswith("/"), f"{self.path.parent}{os.sep}" + names)
+        accented = paths.str.contains(r"[^\x00-\x7f]")
+        paths[accented] = paths[accented].map(_as_on_disk)
+        return paths
+
+
+def _digits(cells: pd.Series) -> pd.Series:
+    return cells.str.replace("−", "-").str.removesuffix("%").str.rstrip()
+
+
+def _as_on_disk(name: str) -> str:
+    """Files copied from a Mac have decomposed accents in their names."""
+    found = Path()
+    for part in Path(name).parts:
+        decomposed = found / unicodedata.normalize("NFD", part)
+        found = decomposed if not (found / part).exists() and decomposed.exists() else found / part
+    return str(found)
+
+
+def read_table(path: PathLike, required: Sequence[str], optional: Sequence[str] = (), *, others: bool = True) -> Table:
+    """Read a CSV, TSV or xlsx file. Headers that match `required` or `optional` take that spelling.
+
+    Further columns are kept under their own names, unless `others` is false, which saves memory on large tables.
+    """
+    known = {fold(name): name for name in (*optional, *required)}
+    grid = read_grid(Path(path), required, None if others else set(known))
+    names = [known.get(fold(name), " ".join(name.split())) for name in grid.header]
+    table = Table(Path(path), grid.cells, grid.separator, grid.problems)
+    repeated = [name for name, count in Counter(map(fold, names)).items() if name and count > 1]
+    if repeated:
+        raise InputError(*(f"{path}: the header has more than one column `{name}`" for name in repeated))
+    table.frame = table.frame.set_axis([names[position] for position in table.frame.columns], axis="columns")
+    if table.frame.empty:
+        raise InputError(*table.problems, f"{path}: no rows below the header")
+    return table

@@ -1,0 +1,1 @@
+"""Voices, encoders and Whisper engines, each behind one small Protocol."""
