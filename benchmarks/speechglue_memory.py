@@ -1,5 +1,7 @@
 """Peak memory of synthesis, extraction and a probe, each in a fresh process, as the input grows."""
 
+from harness import note  # isort: skip
+
 import multiprocessing
 import resource
 import tempfile
@@ -7,7 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from harness import note
 from speechglue_inputs import VOICE, encoder_folder, sentences, voice_folder
 
 from speechrepro.core.shards import ShardWriter
@@ -62,6 +63,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         for name, work in (("synthesis", speak), ("extraction", encode)):
             small, large = (measure(work, Path(temporary), count) for count in (20, 80))
-            note(f"peak memory of {name}", f"{small:.2f} GB for 20 sentences, {large:.2f} GB for 80 (target: flat)")
+            note(f"peak memory of {name}", f"{small:.2f} GB for 20 sentences, {large:.2f} GB for 80 (goal: flat)")
         peak, cache = measure(probe, Path(temporary), 2000), 2000 * 2 * np.prod(LARGE_EXAMPLE) / 1e9
-        note("peak memory of a probe", f"{peak:.2f} GB with a cache of {cache:.0f} GB (target: under 4 GB)")
+        note("peak memory of a probe", f"{peak:.2f} GB with a cache of {cache:.0f} GB (goal: under 4 GB)")

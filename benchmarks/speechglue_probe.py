@@ -1,12 +1,13 @@
 """Extraction and probe steps with wav2vec 2.0 Base, beside the authors' recipe of padded batches of four."""
 
+from harness import compare, note  # isort: skip
+
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
-from harness import compare, note
 from speechglue_inputs import encoder_folder, seconds, waves
 from torch import nn
 
@@ -96,23 +97,23 @@ def cola(folder):
                     shard.append(values.numpy(), scale)
 
     packed = seconds(extract)
-    compare("feature extraction, against padded transformers batches", padded, packed, target=2)
+    compare("feature extraction, against padded transformers batches", baseline=padded, ours=packed, goal=2)
     rate = sum(encoder_flops(len(wave)) for wave in batch) / packed
     for name, product in (("torch.mm", torch.mm), ("the quickest product (oneDNN)", linear)):
         note(
             f"extraction's share of the rate of {name}",
-            f"{rate / product_rate(product):.0%} at {rate / 1e9:.0f} GFLOP/s (target: 75%)",
+            f"{rate / product_rate(product):.0%} at {rate / 1e9:.0f} GFLOP/s (goal: 75%)",
         )
     # 32 examples' frames are already larger than a processor's cache.
     cached = step_seconds(CachedFrames([folder / "frames"], CPU), examples, 32, [1], 40)
-    compare("a cached probe step, against a step of the recipe", recipe, cached, target=150)
+    compare("a cached probe step, against a step of the recipe", baseline=recipe, ours=cached, goal=150)
     evaluated = COLA_EVALUATIONS * COLA_DEV / 32
     ours = (COLA_TRAIN + COLA_DEV) / 32 * packed + (COLA_STEPS + evaluated) * cached
     compare(
         "CoLA's whole schedule with extraction, both extrapolated",
-        COLA_STEPS * recipe + evaluated * padded,
-        ours,
-        target=100,
+        baseline=COLA_STEPS * recipe + evaluated * padded,
+        ours=ours,
+        goal=100,
     )
 
 
@@ -123,9 +124,9 @@ def mnli(folder):
     ours = step_seconds(source, examples, 8, [1, 2, 3], 1)
     compare(
         "three seeds on the fly at MNLI's lengths, against 3 times one step of the recipe",
-        3 * recipe_step(batch)[1],
-        ours,
-        target=5,
+        baseline=3 * recipe_step(batch)[1],
+        ours=ours,
+        goal=5,
     )
 
 

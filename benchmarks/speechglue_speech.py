@@ -1,10 +1,11 @@
 """The normaliser on a million sentences, and synthesis beside a plain Piper loop."""
 
+from harness import compare, note  # isort: skip
+
 from functools import partial
 
 import onnxruntime
 import piper
-from harness import compare, note
 from speechglue_inputs import VOICE, seconds, sentences, voice_folder
 
 from speechrepro.core.audio import resample
@@ -21,7 +22,7 @@ short = list(sentences(1_000_000))
 took = seconds(lambda: [normalize(text) for text in short])
 note(
     "normalising a million sentences",
-    f"{took:.0f} s at {sum(map(len, short)) / len(short):.0f} characters each (target: under 120 s)",
+    f"{took:.0f} s at {sum(map(len, short)) / len(short):.0f} characters each (goal: under 120 s)",
 )
 
 folder = voice_folder()
@@ -34,4 +35,5 @@ plain = piper.PiperVoice(
 speakers = partial(speak_plainly, plain), PiperVoice(folder, VOICE).speak
 # In turns, so that both meet the same load on the machine. The first sentence warms up.
 times = [[seconds(partial(speak, normalize(text))) for speak in speakers] for text in sentences(81)][1:]
-compare("synthesis of 80 sentences, against a plain Piper loop", *map(sum, zip(*times, strict=True)), target=1.2)
+baseline, ours = map(sum, zip(*times, strict=True))
+compare("synthesis of 80 sentences, against a plain Piper loop", baseline=baseline, ours=ours, goal=1.2)

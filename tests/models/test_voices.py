@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import piper
 import pytest
@@ -14,11 +12,8 @@ NAME = "en_US-ljspeech-medium"
 
 
 @pytest.fixture(scope="module")
-def folder():
-    from huggingface_hub import snapshot_download
-
-    source = voice_source("piper", NAME)
-    return Path(snapshot_download(source.repo, allow_patterns=list(source.files)))
+def folder(fetch):
+    return fetch(voice_source("piper", NAME))
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,10 @@
 """Where the study's files lie. Arguments may be wildcards."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from speechrepro.core.files import digest
 
 TABLES = ("", "_layers", "_pooled", "_data", "_departures", "_provenance")
 
@@ -9,6 +13,12 @@ TABLES = ("", "_layers", "_pooled", "_data", "_departures", "_provenance")
 class Layout:
     results: str
     scratch: str
+
+    @cached_property
+    def cache(self) -> str:
+        """Configs share `scratch`, and one must never take another's frames for its own."""
+        results = Path(self.results).resolve()
+        return f"{self.scratch}/speechglue/{results.name}-{digest(results)[:8]}"
 
     def tables(self) -> list[str]:
         return [f"{self.results}/tables/speechglue{suffix}.csv" for suffix in TABLES]
@@ -29,7 +39,7 @@ class Layout:
         return f"{self.results}/speechglue/recognition/{task}.json"
 
     def features(self, task: str, system: str, form: str, part: int | str) -> str:
-        return f"{self.scratch}/speechglue/{task}/{system}/{form}/{part}.shard"
+        return f"{self.cache}/{task}/{system}/{form}/{part}.shard"
 
     def history(self, task: str, system: str, until: int | str) -> str:
         return f"{self.results}/speechglue/probes/{task}/{system}/{until}.npz"
