@@ -72,6 +72,7 @@ def main(folder: Path) -> None:
     planned = sum(size.run_seconds(run, PAPER_GRID) for size in (msp, msp, msp, libritts) for run in RUNS.values())
     whole = planned * timed / msp.run_seconds(RUNS[TIMED_RUN], PAPER_GRID) + 4 * others
     figure("both corpora from embeddings, extrapolated from that run", whole / 3600, "core-hours", 8)
+    figure("the same if the longest training always wins, by the planner's model", planned / 3600, "core-hours", 8)
 
 
 if __name__ == "__main__":

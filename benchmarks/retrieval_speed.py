@@ -40,7 +40,7 @@ def time_updates(plain) -> None:
             trainer = Trainer(Recipe(model, width, 0.001, 0.01, 0), queries)
             trainer.update()
             ours = cpu_seconds(lambda: [trainer.update() for _ in range(UPDATES)]) / UPDATES  # noqa: B023
-            compare(f"{model} update, width {width}, {conditions} conditions", baseline, ours, target=10)
+            compare(f"{model} update, width {width}, {conditions} conditions", baseline=baseline, ours=ours, goal=10)
 
 
 def time_commands(plain, folder: Path) -> None:
@@ -48,9 +48,8 @@ def time_commands(plain, folder: Path) -> None:
     subprocess.run([sys.executable, RELCAL / "planted.py", folder, *sizes], check=True)
     pairs = folder / "calibration.csv"
     seconds, megabytes = run_command("calibrate", "--pairs", pairs, "--output", folder / "calibration.json")
-    compare(
-        "speechrelcal calibrate, 8 million rows", cpu_seconds(lambda: plain.calibrate_seconds(pairs)), seconds, target=6
-    )
+    baseline = cpu_seconds(lambda: plain.calibrate_seconds(pairs))
+    compare("speechrelcal calibrate, 8 million rows", baseline=baseline, ours=seconds, goal=6)
     figure("speechrelcal calibrate, peak memory", megabytes, "MB", 1000)
     figure("speechrelcal --help", run_command("--help")[0], "s", 0.3)
 

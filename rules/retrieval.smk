@@ -40,7 +40,7 @@ rule retrieval_demo:
 rule retrieval_panel:
     input:
         lambda w: CORPORA[w.corpus].local_files,
-        lambda w: [fetched(source) for source in CORPORA[w.corpus].data_sources],
+        lambda w: [file for source in CORPORA[w.corpus].data_sources for file in fetched(source)],
     output:
         table=RETRIEVAL_PATHS.corpus("{corpus}", "panel.csv"),
         facts=RETRIEVAL_PATHS.corpus("{corpus}", "panel.json"),

@@ -17,7 +17,7 @@ class Layouts:
     def _record(self, path: Path, speaker: int, *levels: float) -> None:
         """Tones that tell the speaker, and others as loud as each level from 0 to 1."""
         times = np.arange(2400) / 16_000
-        tones = [(1, 150 + 37 * speaker), *((level, 2500 + 900 * place) for place, level in enumerate(levels))]
+        tones = [(1, 150 + 31 * speaker), *((level, 2500 + 900 * place) for place, level in enumerate(levels))]
         wave = sum(level * np.sin(2 * np.pi * hertz * times) for level, hertz in tones)
         write_wav(0.15 * wave + 0.02 * self.generator.normal(size=len(times)), path)
 

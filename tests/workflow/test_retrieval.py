@@ -3,49 +3,39 @@
 import argparse
 import copy
 import io
-import re
-import subprocess
-import sys
-from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 import transformers
-import yaml
 
 from speechrepro.core.audio import read_audio, write_wav
 from speechrepro.retrieval import search_cli
 from speechrepro.retrieval.nap_tables import NO_GAIN
 from tests.retrieval.layouts import Layouts
 
-ROOT = Path(__file__).parents[2]
 AFTER_EMBEDDING = {"calibrate": 1, "events": 1, "products": 1, "train": 2, "tables": 1}
 
 
-def snakemake(folder, config, *flags):
-    (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
-    command = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        "-s",
-        ROOT / "Snakefile",
-        "--cores",
-        "2",
-        "--configfile",
-        "config.yaml",
-    ]
-    done = subprocess.run(
-        [*command, *flags, "--", "retrieval"], cwd=folder, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout + done.stderr
+def configured(make_workflow, folder, config):
+    workflow = make_workflow(folder, [])
+    workflow.config |= config
+    return workflow
 
 
-def planned(folder, config):
-    return Counter(re.findall(r"rule retrieval_(\w+):", snakemake(folder, config, "-n")))
+@pytest.fixture(scope="module")
+def run(make_workflow):
+    return lambda folder, config: configured(make_workflow, folder, config).run(targets=["retrieval"])
+
+
+@pytest.fixture
+def planned(make_workflow):
+    def count(folder, config):
+        jobs = configured(make_workflow, folder, config).planned(targets=["retrieval"])
+        return {rule.removeprefix("retrieval_"): number for rule, number in jobs.items()}
+
+    return count
 
 
 def table(folder, name):
@@ -63,26 +53,26 @@ def encoders(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def real_layouts(tmp_path_factory, encoders):
+def real_layouts(tmp_path_factory, encoders, run):
     folder = tmp_path_factory.mktemp("layouts")
-    layouts, small = Layouts(folder), encoders | {"panel": {"speakers": 8, "utterances": 6}, "seeds": [1, 2]}
+    layouts, small = Layouts(folder), encoders | {"panel": {"speakers": 20, "utterances": 5}, "seeds": [1, 2]}
     corpora = {
-        "msp_podcast": layouts.msp_podcast(speakers=9, utterances=7, old=True) | small | {"resplits": [1, 2]},
-        "libritts_p": layouts.libritts_p(speakers=24, utterances=6) | small,
+        "msp_podcast": layouts.msp_podcast(speakers=21, utterances=6, old=True) | small | {"resplits": [1, 2]},
+        "libritts_p": layouts.libritts_p(speakers=60, utterances=5) | small,
     }
     config = {"retrieval": {"corpora": corpora, "selection": {"widths": [16], "rates": [0.003], "epochs": [1]}}}
-    snakemake(folder, config)
+    run(folder, config)
     return folder, config
 
 
 @pytest.mark.parametrize(("name", "values"), [("retrieval", 3), ("relations", 1)])
-def test_every_published_row_has_a_row(name, values, real_layouts):
-    published = pd.read_csv(ROOT / f"config/published/{name}.csv", dtype=str, keep_default_na=False)
+def test_every_published_row_has_a_row(name, values, real_layouts, root):
+    published = pd.read_csv(root / f"config/published/{name}.csv", dtype=str, keep_default_na=False)
     keys = list(published.columns[:-values])
     ours = published[keys].merge(table(real_layouts[0], name), on=keys, validate="one_to_one")
     assert len(ours) == len(published)
-    assert set(ours[ours.value == ""].get("note", [])) <= {"too small to select on", NO_GAIN}
-    assert (ours.value != "").mean() > 0.7
+    for row in ours[ours.value == ""].itertuples():
+        assert (row.experiment, row.note) in (("budgets", "too small to select on"), ("priors", NO_GAIN))
 
 
 def test_generated_corpora_depart_from_the_paper(real_layouts):
@@ -96,11 +86,11 @@ def test_generated_corpora_depart_from_the_paper(real_layouts):
     }
 
 
-def test_the_newer_spelling_of_msp_podcast_gives_the_same_queries(real_layouts, tmp_path):
+def test_the_newer_spelling_of_msp_podcast_gives_the_same_queries(real_layouts, tmp_path, run):
     config = copy.deepcopy(real_layouts[1])
-    msp = config["retrieval"]["corpora"]["msp_podcast"] | Layouts(tmp_path).msp_podcast(speakers=9, utterances=7)
+    msp = config["retrieval"]["corpora"]["msp_podcast"] | Layouts(tmp_path).msp_podcast(speakers=21, utterances=6)
     config["retrieval"] |= {"corpora": {"msp_podcast": msp | {"resplits": [1]}}, "experiments": ["scales"]}
-    snakemake(tmp_path, config)
+    run(tmp_path, config)
     counts = [
         table(folder, "retrieval").query("corpus == 'msp_podcast' and metric == 'count'")
         for folder in (tmp_path, real_layouts[0])
@@ -109,12 +99,12 @@ def test_the_newer_spelling_of_msp_podcast_gives_the_same_queries(real_layouts, 
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory, encoders):
+def finished(tmp_path_factory, encoders, run):
     folder = tmp_path_factory.mktemp("table")
     corpus = Layouts(folder).table(speakers=18, utterances=6) | encoders | {"panel": {"speakers": 6, "utterances": 6}}
     study = {"experiments": ["budgets"], "budgets": [1], "selection": {"widths": [16], "epochs": [1]}}
     config = {"retrieval": study | {"corpora": {"mine": corpus}}}
-    snakemake(folder, config)
+    run(folder, config)
     return folder, config
 
 
@@ -138,13 +128,13 @@ def finished(tmp_path_factory, encoders):
     ],
     ids=["key order", "budget", "experiment", "seed", "threshold", "attribute order"],
 )
-def test_only_stale_outputs_rebuild(study, corpus, jobs, finished):
+def test_only_stale_outputs_rebuild(study, corpus, jobs, finished, planned):
     folder, config = finished
     mine = dict(reversed((config["retrieval"]["corpora"]["mine"] | corpus).items()))
     assert planned(folder, {"retrieval": config["retrieval"] | study | {"corpora": {"mine": mine}}}) == jobs
 
 
-def test_another_encoder_runs_only_its_own_jobs(finished):
+def test_another_encoder_runs_only_its_own_jobs(finished, planned):
     folder, config = finished[0], copy.deepcopy(finished[1])
     corpora = config["retrieval"]["corpora"]
     corpora["other"] = corpora["mine"] | {"attribute_encoder": corpora["mine"]["speaker_encoder"]}
@@ -163,10 +153,10 @@ def test_an_audio_file_finds_what_its_utterance_finds(finished, capsys):
     pd.testing.assert_frame_equal(*found, atol=1e-3)
 
 
-def test_a_replaced_recording_is_embedded_alone(finished):
+def test_a_replaced_recording_is_embedded_alone(finished, run):
     folder, config = finished
     path = Path(pd.read_csv(folder / "results/retrieval/mine/panel.csv").path.iloc[-1])
     write_wav(read_audio(path) / 2, path)
-    snakemake(folder, config)
+    run(folder, config)
     (log,) = (folder / "results").glob("logs/retrieval_embed/mine/*")
     assert "embedding 1 of 108 recordings" in log.read_text()
