@@ -1,5 +1,8 @@
 """Speed and WER of openai-whisper, faster-whisper on its defaults (int8) and the fast engine, on one thread."""
 
+from harness import compare, note
+
+# isort: split
 import argparse
 import tempfile
 import time
@@ -11,7 +14,6 @@ import faster_whisper
 import jiwer
 import numpy as np
 import torch
-from harness import compare, note
 from huggingface_hub import snapshot_download
 
 from speechrepro.core.audio import read_audio
@@ -54,10 +56,10 @@ def measure(sheet, folder, scratch, arguments):
             seconds[name].append(time.process_time() - start)
             wers[name].append(100 * jiwer.wer(references, [normalise(heard[key], language) for key, _ in recordings]))
             speed = songs["seconds"].sum() / seconds[name][-1]
-            note(f"{label}, seed {seed}, {name}: {speed:.1f} times real time, WER {wers[name][-1]:.1f}%")
-    note(f"{label}, WER over the seeds: " + ", ".join(f"{name} {np.mean(wers[name]):.1f}%" for name in wers))
+            note(f"{label}, seed {seed}, {name}", f"{speed:.1f} times real time, WER {wers[name][-1]:.1f}%")
+    note(f"{label}, WER over the seeds", ", ".join(f"{name} {np.mean(wers[name]):.1f}%" for name in wers))
     for name in [name for name in seconds if name != "fast" and "fast" in seconds]:
-        compare(f"{label}, against {name}", np.mean(seconds[name]), np.mean(seconds["fast"]), target=2)
+        compare(f"{label}, against {name}", baseline=np.mean(seconds[name]), ours=np.mean(seconds["fast"]), goal=2)
 
 
 def main():
@@ -70,11 +72,10 @@ def main():
     )
     parser.add_argument("--language", default="es")
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         for sheet in arguments.sheets:
             if not sheet.exists():
-                note(f"Whisper: skipped, since {sheet} is absent; give your own with --sheets")
+                note("Whisper", f"skipped, since {sheet} is absent; give your own with --sheets")
                 continue
             folder = Path(snapshot_download(arguments.model, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
             measure(sheet, folder, Path(scratch), arguments)

@@ -1,5 +1,8 @@
 """Reading, scoring and analysing a generated sheet of 1,000 songs with 200 words each."""
 
+from harness import note
+
+# isort: split
 import argparse
 import resource
 import tempfile
@@ -8,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import note
 
 from speechrepro.core.audio import write_wav
 from speechrepro.core.outputs import write_table
@@ -57,8 +59,8 @@ def main():
             write_table(table, folder / f"{name}.csv")
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         note(
-            f"{arguments.songs:,} songs (0.1 s of audio each), {arguments.models} checkpoints: read in "
-            f"{read - start:.1f} s, scored and written in {time.process_time() - read:.1f} s, {megabytes:.0f} MB"
+            f"{arguments.songs:,} songs (0.1 s of audio each), {arguments.models} checkpoints",
+            f"read in {read - start:.1f} s, scored in {time.process_time() - read:.1f} s, {megabytes:.0f} MB",
         )
 
 

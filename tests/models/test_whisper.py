@@ -1,10 +1,7 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from torch.nn import functional
 from whisper.audio import N_SAMPLES, log_mel_spectrogram
 
@@ -21,8 +18,8 @@ needs_int8 = pytest.mark.skipif(fastest_arithmetic(CPU).name != "int8", reason="
 
 
 @pytest.fixture(scope="module")
-def tiny():
-    return Path(snapshot_download("openai/whisper-tiny", allow_patterns=["config.json", "model.safetensors"]))
+def tiny(fetch):
+    return fetch("openai/whisper-tiny")
 
 
 @pytest.fixture

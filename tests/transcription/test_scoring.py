@@ -12,7 +12,7 @@ from speechrepro.transcription.scoring import compare, rates
 from speechrepro.transcription.text import normalise
 from speechrepro.transcription.vocabulary import culture_share, read_spellings, read_word_list
 
-quick = settings(derandomize=True, deadline=None, max_examples=200)
+quick = settings(max_examples=200)
 texts = st.text(max_size=40) | st.text("aeñÑÁé\u0301\u0303 \n\t.,¿?'º019", max_size=40)
 lyrics = st.lists(st.sampled_from(["ay", "pena", "mía", "mia", "que", "pa"]), max_size=12).map(" ".join)
 

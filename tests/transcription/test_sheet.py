@@ -100,8 +100,8 @@ def test_the_studys_two_layouts_agree(sheet_file):
     assert read(path).features.equals(clean.features) and read(path).songs.equals(clean.songs)
 
 
-def test_the_template_is_a_valid_sheet(tmp_path):
+def test_the_template_is_a_valid_sheet(tmp_path, root):
     for name in ("first-song.mp3", "second-song.wav"):
         write_wav(np.zeros(1600), tmp_path / "audio" / name)
-    sheet = read(Path(shutil.copy(Path(__file__).parents[2] / "config/examples/sheet.csv", tmp_path)))
+    sheet = read(Path(shutil.copy(root / "config/examples/sheet.csv", tmp_path)))
     assert sheet.features[["AQ", "IB"]].to_numpy().tolist() == [[3, 2], [5, 2]]

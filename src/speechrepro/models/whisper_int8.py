@@ -1,7 +1,5 @@
 """Whisper's layers in 8-bit integers, around the kernels."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
@@ -42,7 +40,7 @@ class Int8Memory:
     def __init__(self, rows: torch.Tensor, heads: int) -> None:
         self.length, self.width = len(rows), heads * PANEL
         keys = _packed((heads,), self.length, PANEL)
-        self.packed: Any = (*keys, *_packed((heads,), PANEL, keys[0].shape[1] * PANEL))
+        self.packed = (*keys, *_packed((heads,), PANEL, keys[0].shape[1] * PANEL))
         kernels.pack_memory(rows.numpy(), rows.shape[1] - 2 * self.width, *self.packed)
 
     def attend(self, queries: torch.Tensor) -> torch.Tensor:

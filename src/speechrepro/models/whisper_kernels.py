@@ -116,7 +116,7 @@ def _mix(values: Any) -> None:
 
 
 @kernel
-def _prepare(row: Any, mode: int, gain: Any, out: Any) -> None:
+def _prepare(row: Any, mode: Any, gain: Any, out: Any) -> None:
     if mode == NORMALISED:
         total = squares = f32(0)
         for k in range(len(row)):

@@ -10,10 +10,11 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.files import digest, file_sha256, read_json
 from speechrepro.core.planning import Estimate
 from speechrepro.core.sources import Folder, Hub, Source, model_source
+from speechrepro.models.voices import voice_source
 from speechrepro.transcription.batches import Item, million_parameters, share_out, work_seconds
 from speechrepro.transcription.degradation import list_conditions
 from speechrepro.transcription.sheet import read_sheet
-from speechrepro.transcription.verses import VOICE, VOICE_FILES, recording_names
+from speechrepro.transcription.verses import VOICE, recording_names
 from speechrepro.transcription.vocabulary import read_spellings, read_word_list
 
 Result = TypeVar("Result")
@@ -42,7 +43,7 @@ class TranscriptionPlan:
     batches: dict[str, list[Item]] = field(default_factory=dict)
     user_files: list[str] = field(default_factory=list)
     missing: tuple[str, ...] = ()
-    voice: ClassVar = Hub("rhasspy/piper-voices", files=VOICE_FILES)
+    voice: ClassVar = voice_source("piper", VOICE)
 
     @property
     def study(self) -> Mapping[str, Any]:

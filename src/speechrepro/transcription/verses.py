@@ -1,7 +1,6 @@
 """The demo's verses, written for this project, the voice that reads them, and their files' names."""
 
 VOICE = "en_US-ljspeech-medium"
-VOICE_FILES = ("en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx*",)
 VERSES = (
     "Por la calle de mi pueblo pasa el agua de la fuente, y la luna se detiene a mirar toda la gente.",
     "Tengo una pena escondida en el fondo de la casa, que se despierta de noche y con el día se pasa.",
