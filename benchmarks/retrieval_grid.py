@@ -43,7 +43,7 @@ def time_scoring(scores: Path, calibration: Path) -> None:
 
 def time_bootstraps(folder: Path) -> None:
     sums = {name: np.array([each] * 3) for name, each in read_arrays(folder / "products.npz").items()}
-    counts, _ = sums.pop("counts")[0], sums.pop("distinct")
+    counts, *_ = (sums.pop(key)[0] for key in ("counts", "distinct", "unfiltered"))
     sums |= dict.fromkeys(RUNS, np.array([read_arrays(folder / "run.npz")["sums"]] * 3))
 
     def bootstrap() -> None:

@@ -1,6 +1,7 @@
 """Corpora in their real layouts, their panels, and what planning says of a bad one."""
 
 import hashlib
+import os
 import re
 
 import pandas as pd
@@ -8,12 +9,19 @@ import pytest
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.outputs import read_output
+from speechrepro.core.sources import local_folder
 from speechrepro.retrieval.corpus_plan import CorpusPlan
 from speechrepro.retrieval.departures import PAPER_GRID, find_departures
 from speechrepro.retrieval.panels import checked_panel, write_panel
-from speechrepro.retrieval.papers import LIBRITTS_P_SHA256, with_defaults
+from speechrepro.retrieval.papers import (
+    LIBRITTS_AUDIO,
+    LIBRITTS_EXCLUDED,
+    LIBRITTS_METADATA,
+    LIBRITTS_P_SHA256,
+    with_defaults,
+)
 from speechrepro.retrieval.paths import Paths
-from tests.retrieval.layouts import Layouts
+from tests.retrieval.layouts import SUBSETS, Layouts
 
 PANEL = {"speakers": 4, "utterances": 4, "references": 1}
 
@@ -71,6 +79,18 @@ def test_libritts_p_panel(layouts, panel_of):
                 names = [f"librittsp:{speaker}_1_{take:06}_000000" for take in range(5)]
                 expected += [(role, gender, name) for name in first(4, names, "2026090404", role, speaker)]
     assert list(zip(panel.role, panel.pool, panel.utterance, strict=True)) == expected
+
+
+def test_libritts_p_is_read_from_where_its_downloads_land(layouts, panel_of, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    given = layouts.libritts_p(speakers=12, utterances=4)
+    expected = panel_of(given).utterance.tolist()
+    moves = [(given["metadata"], LIBRITTS_METADATA), (given["excluded_speakers"], LIBRITTS_EXCLUDED)]
+    for file, source in moves:
+        os.renames(file, local_folder(source, "downloads") / source.url.rpartition("/")[2])
+    for subset, source in zip(SUBSETS, LIBRITTS_AUDIO, strict=True):
+        os.renames(f"LibriTTS_R/{subset}", local_folder(source, "downloads") / "LibriTTS_R" / subset)
+    assert panel_of({"format": "libritts_p"}).utterance.tolist() == expected
 
 
 def test_labels_reach_the_panel_file_unrounded(layouts, plan, panel_of, tmp_path):

@@ -14,7 +14,7 @@ from speechrepro.retrieval.journal import read_arrays
 from speechrepro.retrieval.pairs import Sampling, calibrate_side, draw_distinct_pairs, draw_pairs
 from speechrepro.retrieval.products import score_products
 from speechrepro.retrieval.readouts import assign_sides
-from speechrepro.retrieval.requests import Design, Requests, ask, pose, references_of, templates
+from speechrepro.retrieval.requests import Design, Requests, ask, count_unfiltered, pose
 from speechrepro.retrieval.runs import run_composer, validation_split, within_budget
 from speechrepro.retrieval.schedule import learned_runs
 from speechrepro.retrieval.sides import Side
@@ -30,9 +30,7 @@ SAMPLING = Sampling(10_000, 1, None)
     ("attributes", "design", "expected"), [("avd", MSP, [6144, 8192, 4096]), ("pr", LIBRI, [4096, 4096])]
 )
 def test_query_counts_at_the_papers_size(attributes, design, expected, planted_side):
-    references = references_of(planted_side(256, 16, attributes), design)
-    sizes = np.count_nonzero(templates(1 + len(attributes), design), axis=1)
-    assert (np.bincount(sizes)[2:] * len(references)).tolist() == expected
+    assert count_unfiltered(planted_side(256, 16, attributes), design).tolist() == expected
 
 
 def test_a_change_of_exactly_the_threshold_counts(planted_side):

@@ -60,6 +60,12 @@ def references_of(side: Side, design: Design) -> np.ndarray:
     return np.sort(np.concatenate(own))
 
 
+def count_unfiltered(side: Side, design: Design) -> np.ndarray:
+    """How many queries of two, three or more attributes `ask` chooses from."""
+    sizes = np.count_nonzero(templates(len(side.attributes), design), axis=1)
+    return np.bincount(sizes - 2) * len(references_of(side, design))
+
+
 def ask(side: Side, design: Design) -> Requests:
     """The queries that some candidate satisfies, and that another misses by exactly one condition."""
     signs, references = templates(len(side.attributes), design), references_of(side, design)

@@ -67,7 +67,7 @@ def _corpus_rows(corpus: dict[str, Any], study: dict[str, Any], paths: Paths) ->
 
     products, runs = each_split("products.npz"), learned_runs(study["experiments"], study["budgets"])
     sums = {key: np.array([split[key] for split in products]) for key in products[0]}
-    counts, distinct = sums.pop("counts")[0], sums.pop("distinct")[0]
+    counts, distinct, unfiltered = (sums.pop(key)[0] for key in ("counts", "distinct", "unfiltered"))
     sums |= {run: np.array([split["sums"] for split in each_split(f"runs/{run}.npz")]) for run in runs}
     for size, count in enumerate(distinct.tolist(), 2):
         naps = Naps(sums, counts, size)
@@ -91,6 +91,7 @@ def _corpus_rows(corpus: dict[str, Any], study: dict[str, Any], paths: Paths) ->
             facts[f"{use} encoder"] = settings[f"{use}_encoder"]["model"]
             facts |= {f"{use} encoder files hash": str(embedded["model_hash"]), f"{use} encoder device": device}
     facts |= {"format": settings["format"], "evaluation pairs": events.pairs}
+    facts |= {f"queries of {size} attributes before filtering": count for size, count in enumerate(unfiltered, 2)}
     yield "retrieval_provenance", [{"item": f"{name} {item}", "value": str(value)} for item, value in facts.items()]
 
 
