@@ -23,7 +23,7 @@ retrieval:
   corpora:
     synthetic:
       format: demo
-      panel: {speakers: 6, utterances: 6, references: 2}
+      panel: {speakers: 10, utterances: 4, references: 2}
       speaker_encoder: {model: facebook/wav2vec2-base-960h, layer: 1, standardize: true}
       attribute_encoder: {model: facebook/wav2vec2-base-960h, layer: 1}
 
