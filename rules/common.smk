@@ -5,13 +5,17 @@ import json
 import math
 from contextlib import contextmanager
 
+from snakemake.settings.types import DeploymentMethod
+
 from speechrepro.core import ownership
 from speechrepro.core.errors import InputError
 from speechrepro.core.fingerprint import code_hash
 from speechrepro.core.sources import Folder, local_folder, marker_path
+from speechrepro.studies import missing_software
 
 HISTORY = Path(".snakemake")
 LOCKS = []
+PLANNED = set()  # the rules that this run starts
 
 
 @contextmanager
@@ -22,19 +26,24 @@ def stopping_on_bad_input():
         sys.exit(f"Error: {error}")
 
 
+def missing_for(studies):
+    in_conda_envs = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+    return missing_software([PLANS[study] for study in studies], in_conda_envs)
+
+
 def check_run():
     """Say what is left out. Cluster jobs read these files again, and stay quiet."""
     if workflow.is_main_process:
         ownership.check_history(RESULTS, HISTORY)
-        for line in (line for plan in PLANS.values() for line in [*plan.left_out, *plan.missing]):
+        for line in LEFT_OUT + missing_for(RUNNING):
             print(line, file=sys.stderr)
 
 
 def start_run():
     with stopping_on_bad_input():
         LOCKS.append(ownership.claim(RESULTS, HISTORY))
-        planned = {job.rule.name.partition("_")[0] for job in workflow.dag.needrun_jobs()}
-        if missing := [line for study in RUNNING if study in planned for line in PLANS[study].missing]:
+        PLANNED.update(job.rule.name for job in workflow.dag.needrun_jobs())
+        if missing := missing_for(study for study in RUNNING if any(name.startswith(study) for name in PLANNED)):
             raise InputError(*missing)
 
 

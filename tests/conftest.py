@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -42,6 +43,18 @@ def fetch():
         return local_folder(source, DOWNLOADS)
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def copy_project():
+    def copy(folder):
+        for name in ("config", "envs", "profiles", "rules", "scripts", "src"):
+            shutil.copytree(ROOT / name, folder / name)
+        shutil.copy(ROOT / "Snakefile", folder)
+        (folder / "slurm").symlink_to("profiles/slurm")
+        return folder
+
+    return copy
 
 
 class Workflow:

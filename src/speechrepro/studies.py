@@ -1,6 +1,7 @@
 """The plans of the studies that a config names."""
 
 import importlib
+from collections.abc import Iterable
 
 from speechrepro.core.config import STUDIES, Config
 from speechrepro.core.errors import InputError
@@ -19,3 +20,8 @@ def plan_studies(config: Config) -> dict[str, StudyPlan]:
     if problems:
         raise InputError(*problems)
     return plans
+
+
+def missing_software(plans: Iterable[StudyPlan], in_conda_envs: bool) -> list[str]:
+    """The conda envs bring every package, but no program."""
+    return [line for plan in plans for line in plan.missing if not (in_conda_envs and "pip install" in line)]

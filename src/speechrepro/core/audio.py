@@ -107,13 +107,14 @@ def _measure(path: PathLike) -> float:
     with _opened(path) as (container, stream):
         tick = float(stream.time_base or 0)
         declared = (stream.duration or 0) * tick or (container.duration or 0) / av.time_base
-        ticks = end = 0
+        ticks, end, last = 0, 0, b""
         for packet in container.demux(stream):
+            last = bytes(packet) or last
             ticks += packet.duration or 0
             end = max(end, (packet.pts or 0) + (packet.duration or 0))
             _refuse_too_long(path, ticks * tick)
         seconds, kind = max(ticks, end) * tick, container.format.name
-    if ends_early(Path(path), kind, declared - seconds):
+    if ends_early(Path(path), kind, declared - seconds, last):
         raise InputError(f"{path}: cut off after {seconds:.1f} s; copy or export it again")
     if seconds == 0:
         raise InputError(f"{path}: holds no sound")

@@ -49,7 +49,8 @@ def load_config(given: Config, folder: Path, files: Iterable[PathLike] = ()) -> 
     """Fill `given` from `folder`/config.yaml. With no `files`, `given` only amends that config, and all of it runs."""
     files = list(files)
     for file in files:
-        read_yaml(file)
+        if not isinstance(read_yaml(file), dict):
+            raise InputError(f"{file}: a config is a map of keys, such as `results:` and a section for each study")
     papers = read_yaml(folder / "config.yaml")
     studies = [study for study in STUDIES if (study in given if files else study in papers)]
     defaults = {key: value for key, value in papers.items() if key in studies or key not in STUDIES}

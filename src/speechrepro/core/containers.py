@@ -9,7 +9,7 @@ UNKNOWN_WAV_SIZE = 0x7FFF0000  # programs that write to a pipe leave a size near
 LARGEST_OGG_PAGE = 65_307
 
 
-def ends_early(path: Path, kind: str, missing_seconds: float) -> bool:
+def ends_early(path: Path, kind: str, missing_seconds: float, last_packet: bytes) -> bool:
     """`kind` is FFmpeg's name for the container; `missing_seconds` is its duration less that of the packets."""
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -27,7 +27,9 @@ def ends_early(path: Path, kind: str, missing_seconds: float) -> bool:
             file.seek(tag)
             if not re.search(rb"Xing|Info|VBRI", file.read(256)):
                 return False
-    return kind != "aac" and missing_seconds > SLACK_SECONDS
+    if kind == "aac":  # no duration is recorded, but each frame gives its own length
+        return len(last_packet) < max(7, int.from_bytes(last_packet[3:6], "big") >> 5 & 0x1FFF)
+    return missing_seconds > SLACK_SECONDS
 
 
 def _has_last_page(tail: bytes) -> bool:

@@ -13,6 +13,7 @@ from typing import TextIO
 
 from threadpoolctl import threadpool_limits
 
+from speechrepro.core.environment import environment_line
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 
@@ -60,4 +61,5 @@ def job(log: PathLike, threads: int) -> Iterator[None]:
                 sys.exit(f"Error: the disk is full ({error}). Free some space and run again: finished work is kept.")
             traceback.print_exc(file=file)
             sys.exit(f"Error: {type(error).__name__}: {error}\nThe traceback is in {log}")
+        print(environment_line(), file=file)
     gc.freeze()  # spares the collector a walk over torch's objects at exit

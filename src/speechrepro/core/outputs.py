@@ -11,8 +11,8 @@ NEEDS_APOSTROPHE = r"^(?![+-]?\d+(\.\d+)?(e[+-]?\d+)?$)(?=\s*[=+\-@]|')"
 
 
 def write_table(frame: pd.DataFrame, path: PathLike) -> None:
-    """UTF-8 CSV without the index. Undefined values are empty cells."""
-    safe = frame.replace(NEEDS_APOSTROPHE, "'", regex=True) if len(frame) else frame
+    """UTF-8 CSV without the index. Undefined values are empty cells, and line breaks are plain."""
+    safe = frame.replace(r"\r\n?", "\n", regex=True).replace(NEEDS_APOSTROPHE, "'", regex=True)
     with atomic(path) as temporary:
         safe.to_csv(temporary, index=False, float_format="%.10g", lineterminator="\n")
 

@@ -81,12 +81,13 @@ class Table:
         return values.mask(outside | doubtful)
 
     def _may_be_thousands(self, digits: pd.Series) -> pd.Series:
-        """A mark is decimal if the column uses it so elsewhere, or uses no other and the file's dialect does."""
+        """A mark is decimal if the column uses it so elsewhere, or else the table does, or else its dialect does."""
         shaped = {mark: digits.str.fullmatch(THOUSANDS % f"[{mark}]") for mark in ",."}
-        proven = {mark for mark in ",." if (digits.str.contains(mark, regex=False) & ~shaped[mark]).any()}
-        if not proven and not (shaped[","].any() and shaped["."].any()):
-            proven = {",", "."} if self.separator == ";" else {"."}
-        return (shaped[","] & ("," not in proven)) | (shaped["."] & ("." not in proven))
+        decimal = _decimal_marks(digits)
+        if not decimal and shaped[","].any() != shaped["."].any():
+            elsewhere = set().union(*(_decimal_marks(self.frame[column]) for column in self.frame))
+            decimal = elsewhere if len(elsewhere) == 1 else {"," if self.separator == ";" else "."}
+        return (shaped[","] & ("," not in decimal)) | (shaped["."] & ("." not in decimal))
 
     def paths(self, column: str) -> pd.Series:
         """A column of file names as paths (text) from the table's folder, with backslashes as separators."""
@@ -99,6 +100,15 @@ class Table:
 
 def _digits(cells: pd.Series) -> pd.Series:
     return cells.str.replace("−", "-").str.removesuffix("%").str.rstrip()
+
+
+def _decimal_marks(cells: pd.Series) -> set[str]:
+    """The marks in numbers that cannot be thousands, such as 0,25."""
+    return {
+        mark
+        for mark in ",."
+        if (cells.str.fullmatch(rf"[+-]?\d*[{mark}]\d+") & ~cells.str.fullmatch(THOUSANDS % f"[{mark}]")).any()
+    }
 
 
 def _as_on_disk(name: str) -> str:

@@ -1,5 +1,6 @@
 """Text as people type and save it."""
 
+import math
 import re
 import unicodedata
 from pathlib import Path
@@ -24,7 +25,9 @@ def require_file(path: PathLike) -> None:
 def read_text(path: PathLike) -> str:
     """A user's text file, with composed accents and plain line ends."""
     require_file(path)
-    decoded = from_bytes(Path(path).read_bytes(), cp_isolation=ENCODINGS, threshold=1.0).best()
+    decoded = from_bytes(
+        Path(path).read_bytes(), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    ).best()
     if decoded is None:
         raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252")
     text = str(decoded).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

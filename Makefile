@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo install test lint test-cluster bench pin
+
+demo: install
+	$(BIN)/snakemake --profile profiles/local --configfile config/demo.yaml --quiet rules
+	@echo "Open $(CURDIR)/results/demo/report.html"
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile rules
+
+# Needs root, conda, espeak-ng, and Debian's slurm-wlm and munge.
+test-cluster: install
+	$(BIN)/pytest -m cluster tests/cluster
+
+bench: install
+	$(BIN)/python benchmarks/run.py
+
+# Record the versions in .venv as those that `make install` takes.
+pin:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt

@@ -1,0 +1,3 @@
+# snakemake --profile profiles/local: every core of this machine, and the Python that runs Snakemake.
+cores: all
+keep-going: true

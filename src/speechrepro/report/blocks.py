@@ -1,0 +1,95 @@
+"""What a section of the report is made of."""
+
+import math
+from dataclasses import dataclass, field
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+UNDEFINED = "undefined"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A figure, with its interval or published value as a smaller `aside`."""
+
+    text: str
+    aside: str = ""
+    verdict: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """With a `name`, it is also written as LaTeX. The first `labels` columns are text, and the rest figures."""
+
+    title: str
+    header: list[str]
+    rows: list[list[Cell | str]]
+    caption: str = ""
+    name: str = ""
+    labels: int = 1
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    figure: Figure
+    caption: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`runs` are (operation, reference, hypothesis)."""
+
+    title: str
+    runs: list[tuple[str, str, str]]
+
+
+@dataclass(frozen=True)
+class Lyrics:
+    title: str
+    caption: str
+    alignments: list[Alignment]
+
+
+Block = Table | Plot | Lyrics
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    introduction: str
+    blocks: list[Block] = field(default_factory=list)
+    synthetic: bool = False
+
+
+def number(value: float, digits: int = 1) -> str:
+    return UNDEFINED if math.isnan(value) else f"{value:z,.{digits}f}"
+
+
+def interval(low: float, high: float, digits: int = 1) -> str:
+    return "" if math.isnan(low) else f"{number(low, digits)} to {number(high, digits)}"
+
+
+def crosstab(
+    title: str, cells: pd.DataFrame, rows: list[str], column: str, caption: str, name: str = "", folded: bool = False
+) -> Table:
+    """A table of the `cell` column, with rows and columns in their order of appearance."""
+    columns = list(cells[column].unique())
+    body: list[list[Cell | str]] = []
+    for labels, row in cells.groupby(rows, sort=False):
+        found = dict(zip(row[column], row["cell"], strict=True))
+        body.append([*map(str, labels), *(found.get(key, "") for key in columns)])
+    return Table(title, [*rows, *columns], body, caption, name, len(rows), folded)
+
+
+def listing(title: str, frame: pd.DataFrame, caption: str = "", labels: int = 99, folded: bool = False) -> Table:
+    header = [column.replace("_", " ") for column in frame]
+    return Table(title, header, frame.astype(object).to_numpy().tolist(), caption, labels=labels, folded=folded)
+
+
+def with_intervals(rows: pd.DataFrame, digits: int = 1) -> list[Cell]:
+    return [Cell(number(row.value, digits), interval(row.ci_low, row.ci_high, digits)) for row in rows.itertuples()]

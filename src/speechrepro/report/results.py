@@ -1,0 +1,39 @@
+"""A run's tables, by name."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from speechrepro.core.files import PathLike
+from speechrepro.core.outputs import read_output
+
+# Names that users choose, and keys, stay text even when they look like numbers.
+TEXT_COLUMNS = """
+    attribute attributes budget composer condition corpus degradation feature figure file_name hypothesis input item
+    level model note paper positive_weight reason reference scope setting stage system task unit used
+""".split()  # noqa: SIM905
+
+
+class Results:
+    """Only the given files count, so tables left by a study that the config no longer has are never reported."""
+
+    def __init__(self, files: Iterable[PathLike]) -> None:
+        self._files = {Path(file).stem: file for file in files}
+        self._read: dict[str, pd.DataFrame] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        if name not in self._read:
+            text = [*TEXT_COLUMNS, "value"] if name.endswith("provenance") else TEXT_COLUMNS
+            self._read[name] = read_output(self._files[name], text)
+        return self._read[name]
+
+    def facts(self, study: str) -> dict[str, str]:
+        table = self[f"{study}_provenance"]
+        return dict(zip(table["item"], table["value"], strict=True))
+
+    def is_synthetic(self, study: str) -> bool:
+        return study in self and self.facts(study)["synthetic"] == "true"

@@ -1,0 +1,155 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from speechrepro.core.errors import InputError
+from speechrepro.report.blocks import Cell, Table
+from speechrepro.report.check import check
+from speechrepro.report.latex import to_latex
+from speechrepro.report.published import read_published
+
+PRODUCT = "corpus == 'libritts_p' and input == 'sigmoid' and composer == 'product' and attributes == '2'"
+PRODUCT_NAME = "libritts_p composers sigmoid product attributes=2 nap"
+
+
+def check_command(run):
+    return subprocess.run(
+        [Path(sys.executable).with_name("speechrepro"), "check", run.folder], capture_output=True, text=True
+    )
+
+
+def score(system, kind, value, margin=2.0, examples=500):
+    row = {"task": "sst2", "split": "dev", "system": system, "kind": kind, "metric": "accuracy", "headline": True}
+    return row | {"value": value, "ci_low": value - margin, "ci_high": value + margin, "seeds": 1, "examples": examples}
+
+
+def test_the_published_results_match_and_one_moved_cell_differs(run):
+    figures = run.figures()
+    assert figures.groupby(["study", "verdict"]).size().to_dict() == {
+        ("retrieval", "match"): 158,
+        ("speechglue", "match"): 3,
+        ("speechglue", "not run"): 10,
+    }
+    assert check_command(run).returncode == 0
+    run.move("retrieval", PRODUCT, 1)
+    assert list(run.figures().query("verdict == 'differs'").index) == [PRODUCT_NAME]
+    done = check_command(run)
+    assert done.returncode == 1
+    assert "1 of 158 comparable figures differ, first at the composers stage" in done.stdout
+
+
+def test_the_first_stage_that_differs_is_named(run):
+    run.move("retrieval", PRODUCT, 1)
+    run.move("relations", "attribute == 'pitch' and state == 'lower' and metric == 'auroc'", 0.02)
+    run.move("retrieval", "value == 5591", 1)
+    reasons = run.figures()["reason"]
+    assert reasons[PRODUCT_NAME].endswith("the first stage that differs is encoders")
+    assert reasons["msp_podcast queries attributes=2 count"].endswith("is panel")
+
+
+@pytest.mark.parametrize(
+    ("gap", "verdict"), [(0.34, "match"), (-0.34, "match"), (0.36, "differs"), (np.nan, "differs")]
+)
+def test_the_tolerance_combines_both_intervals(run, gap, verdict):
+    run.move("retrieval", "value == 5.2806", gap)  # each half-width is 0.2461, which makes 0.348
+    assert run.figures().loc["msp_podcast scales slope_only product attributes=2 gain", "verdict"] == verdict
+
+
+def test_a_departure_bears_on_its_own_stage_and_those_after(run):
+    run.add("retrieval_departures", ["libritts_p", "encoders", "attribute encoder", "mine", "theirs"])
+    run.add("retrieval_departures", ["msp_podcast", "composers", "composer seeds", "1", "2"])
+    run.add(
+        "speechglue_departures", ["sst2", "", "dev rows", "8", "872"], ["mrpc", "fbank", "train rows", "8", "3,668"]
+    )
+    run.move("retrieval", PRODUCT, 10)
+    figures = run.figures()
+    assert figures.loc[PRODUCT_NAME, "reason"] == "attribute encoder: mine (the paper: theirs)"
+    expected = {
+        PRODUCT_NAME: "not comparable",
+        "libritts_p pitch lower prevalence": "match",
+        "libritts_p pitch lower auroc": "not comparable",
+        "msp_podcast composers sigmoid product attributes=2 nap": "match",
+        "msp_podcast composers sigmoid deepsets attributes=2 nap": "not comparable",
+        "sst2 dev chance accuracy": "not comparable",
+        "mrpc dev chance accuracy": "match",
+    }
+    assert figures.loc[list(expected), "verdict"].to_dict() == expected
+    assert check(run.folder) == 0
+
+
+def test_a_second_hand_figure_gets_no_verdict_and_a_missing_one_says_what_is_missing(run):
+    run.add("speechglue", score("wavlm", "speech", 82.7), score("bert-base", "text", 90.5))
+    run.tables["retrieval"] = run.tables["retrieval"].query("budget != 0.05 and corpus != 'msp_podcast'")
+    figures = run.figures()
+    assert figures.loc["sst2 dev wavlm accuracy", "verdict"] == "not comparable"
+    assert figures.loc["sst2 dev text model accuracy", "reason"].endswith("nearest here: bert-base accuracy 90.5")
+    assert set(figures.query("study == 'retrieval' and verdict == 'not run'")["reason"]) == {
+        "the run has no budget 0.05",
+        "the run has no corpus msp_podcast; it is licensed, so set its `root`",
+    }
+
+
+def test_users_add_rows_of_their_own(run):
+    own = run.folder / "mine.csv"
+    own.write_text("Task;Split;System;Metric;Value\nSST2;dev;fbank;accuracy;61,5\nsst2;dev;phonemes;accuracy;70\n")
+    run.published.append(own)
+    run.add("speechglue", score("fbank", "fbank", 60), score("phonemes", "phonemes", 60))
+    assert list(run.figures()["verdict"][-2:]) == ["match", "differs"]
+    own.write_text("task,split,system,metric,value\nsst2,dev,chance,accuracy,50\nrte,dev,chance,accuracy,\n")
+    with pytest.raises(InputError, match=r"row 3: `value` has no value\n.*row 2: repeats the figure in"):
+        read_published(run.published)
+
+
+@pytest.mark.parametrize(
+    ("contrast", "low", "high", "verdict"),
+    [
+        ("calibration_gain", 0.1, 2, "holds"),
+        ("calibration_gain", -0.1, 2, "undecided"),
+        ("calibration_gain", -2, -0.1, "fails"),
+        ("intercept_share", 10, 40, "fails"),
+        ("intercept_share", np.nan, np.nan, "undecided"),
+        ("deepsets_after", -0.1, 0.2, "holds"),
+        ("deepsets_after", -0.1, 2, "undecided"),
+        ("deepsets_after", 1, 2, "fails"),
+        ("affine_auroc_change", 0, 0, "holds"),
+    ],
+)
+def test_a_claim_goes_by_its_interval_and_fails_the_check_only_if_comparable(run, contrast, low, high, verdict):
+    run.add("retrieval_contrasts", ["libritts_p", contrast, "2", (low + high) / 2, low, high, ""])
+    assert list(run.judged()["claims"].query("scope == 'libritts_p, 2 attributes'")["verdict"]) == [verdict]
+    assert check(run.folder) == (verdict == "fails")
+    run.add("retrieval_departures", ["libritts_p", "panel", "panel seed", "1", "2"])
+    run.judged()
+    assert check(run.folder) == 0
+
+
+@pytest.mark.parametrize(("examples", "verdicts"), [(500, ["holds", "undecided", "fails"]), (8, ["undecided"] * 3)])
+def test_speech_models_are_judged_against_the_best_rival_of_each_kind(run, examples, verdicts):
+    systems = [("chance", "chance", 50), ("a", "speech", 72), ("b", "speech", 68), ("fbank", "fbank", 55)]
+    systems += [("phonemes", "phonemes", 69), ("bert", "text", 60)]
+    run.tables["speechglue"] = run.tables["speechglue"][:0]
+    run.add("speechglue", *(score(*system, examples=examples) | {"sd": np.nan} for system in systems))
+    claims = run.judged()["claims"]
+    assert list(claims["verdict"]) == verdicts
+    assert not claims["comparable"].any()
+    if examples == 500:
+        assert claims.loc[0, ["value", "ci_low"]].tolist() == pytest.approx([20, 20 - np.hypot(2, 2)])
+
+
+def test_verdicts_older_than_their_tables_are_refused(run):
+    run.judged()
+    os.utime(run.folder / "tables/comparison.csv", (0, 0))
+    done = check_command(run)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "older than the tables" in done.stderr
+
+
+def test_text_stays_text_in_latex():
+    latex = to_latex(Table("T", ["a_b", "x"], [["[\\input{x}] 5% $&", Cell("1.0", "paper 2")]]), synthetic=True)
+    assert r"{[}\textbackslash{}input\{x\}{]} 5\% \$\& & 1.0 {\scriptsize (paper 2)} \\" in latex
+    assert r"a\_b" in latex
+    assert "synthetic" in latex
