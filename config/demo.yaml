@@ -27,9 +27,9 @@ retrieval:
 
 transcription:
   sheet: demo
-  models: [openai/whisper-base]
+  models: [openai/whisper-small]
   degradations:
-    white_noise: [15, 5]
-    clicks: [5, 20]
-    background: [15, 5]
-    clipping: [20, 60]
+    white_noise: [10, 0]
+    clicks: [30]
+    background: [5]
+    clipping: [40]

@@ -15,7 +15,7 @@ from speechrepro.models.piper_voice import PiperVoice
 from speechrepro.transcription.degradation import ORIGINAL, degrade
 from speechrepro.transcription.verses import VERSES, recording_names
 
-NOISE_BY_AQ_W = (ORIGINAL, "white_noise:15", "white_noise:5")
+NOISE_BY_AQ_W = (ORIGINAL, "white_noise:22", "white_noise:10")
 LENGTH_SCALE = 1.15
 # The voice only ever learnt English sounds, and garbles the others.
 NEAREST_SOUND = {"ˈa": "ˈʌ", "a": "ˈʌ", "ˈe": "ˈɛ", "e": "ˌɛ", "ˈi": "ˈiː", "o": "oʊ", "u": "uː", "ʲ": ""}
