@@ -67,6 +67,8 @@ def embed_panel(
     todo = panel[~panel.sha256.isin(_stored(store))].drop_duplicates("sha256")
     print(f"embedding {len(todo)} of {len(panel)} recordings")
     if len(todo):
+        # Threads change the rounding of the weight norm at load, and DeepSets' training would amplify that.
+        torch.set_num_threads(1)
         embedder = Embedder(folder, layers, device)
         batches = [todo[span] for span in spans(todo.seconds.tolist(), SECONDS_PER_BATCH[device.type])]
         # A batch per thread scales better than threads inside each product, and keeps a GPU fed while audio decodes.
