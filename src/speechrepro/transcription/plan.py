@@ -42,7 +42,8 @@ class TranscriptionPlan:
     models: dict[str, Model] = field(default_factory=dict)
     batches: dict[str, list[Item]] = field(default_factory=dict)
     user_files: list[str] = field(default_factory=list)
-    missing: tuple[str, ...] = ()
+    missing_programs: tuple[str, ...] = ()
+    missing_packages: tuple[str, ...] = ()
     voice: ClassVar = voice_source("piper", VOICE)
 
     @property
