@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -108,10 +109,13 @@ def test_every_problem_is_listed_at_once(plan, tmp_path):
         plan(glue="data/glu")
 
 
-def test_espeak_is_asked_for_only_when_coqui_will_speak(plan, monkeypatch):
+def test_espeak_and_the_extra_are_asked_for_only_when_coqui_will_speak(plan, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert "espeak-ng" in plan().missing[0]
-    assert plan(voice=PIPER).missing == plan(systems={"bert": paper.SYSTEMS["bert-base"]}).missing == []
+    monkeypatch.setitem(sys.modules, "TTS", None)
+    assert "espeak-ng" in plan().missing_programs[0]
+    assert 'pip install ".[coqui]"' in plan().missing_packages[0]
+    for other in (plan(voice=PIPER), plan(systems={"bert": paper.SYSTEMS["bert-base"]})):
+        assert other.missing_programs == other.missing_packages == []
 
 
 def test_the_estimate_follows_the_config(plan):

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
@@ -32,6 +33,7 @@ class Backend:
     source: Callable[[str], Source]
     load: Callable[[Path, str, str, int], Voice]
     programs: tuple[str, ...] = ()
+    extra_module: str | None = None  # brought by the extra that has the backend's name
 
 
 def _piper_source(model: str) -> Source:
@@ -67,7 +69,7 @@ def _load_coqui(folder: Path, model: str, device_setting: str, threads: int) -> 
 
 BACKENDS = {
     "piper": Backend(_piper_source, _load_piper),
-    "coqui": Backend(_coqui_source, _load_coqui, programs=("espeak-ng",)),
+    "coqui": Backend(_coqui_source, _load_coqui, programs=("espeak-ng",), extra_module="TTS"),
 }
 
 
@@ -79,6 +81,11 @@ def voice_source(backend: str, model: str) -> Source:
 
 def missing_programs(backend: str) -> list[str]:
     return [program for program in BACKENDS[backend].programs if shutil.which(program) is None]
+
+
+def lacks_extra(backend: str) -> bool:
+    module = BACKENDS[backend].extra_module
+    return module is not None and find_spec(module) is None
 
 
 def load_voice(backend: str, folder: Path, model: str, device_setting: str, threads: int) -> Voice:

@@ -9,7 +9,7 @@ from typing import Any
 from speechrepro.core.errors import InputError
 from speechrepro.core.planning import Estimate
 from speechrepro.core.sources import HUB_NAME, Hub, Source, local_folder, model_source
-from speechrepro.models.voices import missing_programs, voice_source
+from speechrepro.models.voices import lacks_extra, missing_programs, voice_source
 from speechrepro.speechglue import costs, demo, paper
 from speechrepro.speechglue.glue import split_file
 from speechrepro.speechglue.layout import Layout
@@ -106,13 +106,19 @@ class Plan:
         return list(dict.fromkeys(filter(None, every)))
 
     @property
-    def missing(self) -> list[str]:
+    def missing_programs(self) -> list[str]:
         backend = self.settings["voice"]["backend"]
         return [
             f"The {backend} voice needs the program {program} on every node: install it (Debian's package has that "
             "name), or set speechglue.voice to {backend: piper, model: en_US-ljspeech-medium}, which needs nothing."
             for program in (missing_programs(backend) if self.speaks else [])
         ]
+
+    @property
+    def missing_packages(self) -> list[str]:
+        backend = self.settings["voice"]["backend"]
+        line = f'The {backend} voice needs its extra: pip install ".[{backend}]" in the checkout, or use --sdm conda.'
+        return [line] if self.speaks and lacks_extra(backend) else []
 
     # How work is cut into jobs.
 
