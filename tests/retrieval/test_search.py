@@ -1,21 +1,19 @@
-import argparse
 import csv
 
 import numpy as np
 import pytest
 
+from speechrepro import cli
 from speechrepro.core.files import read_json
-from speechrepro.retrieval import search_cli
 from speechrepro.retrieval.calibration import probability
 from speechrepro.retrieval.sides import Side
 
 
 @pytest.fixture
-def search(split_files, tmp_path, capsys):
+def search(split_files, tmp_path, capsys, monkeypatch):
     def run(line, results=tmp_path):
-        parser = argparse.ArgumentParser()
-        search_cli.add_arguments(parser)
-        return search_cli.run(parser.parse_args([str(results), *line.split()])), *capsys.readouterr()
+        monkeypatch.setattr("sys.argv", ["speechrepro", "search", str(results), *line.split()])
+        return cli.main(), *capsys.readouterr()
 
     return run
 
@@ -51,7 +49,7 @@ def test_prints_ten_aligned_rows_by_default(search):
 )
 def test_mistakes_are_explained(line, cause, search):
     status, _, error = search(line)
-    assert status == 1
+    assert status == cli.BAD_INPUT
     assert cause in error
 
 

@@ -34,9 +34,8 @@ class EcapaEncoder:
             from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
             from speechbrain.processing.features import InputNormalization
         except ModuleNotFoundError as error:
-            raise InputError(
-                f"{folder} needs speechbrain ({error}): run with `--sdm conda`, or install speechrepro[speechbrain]"
-            ) from error
+            remedy = 'use `--sdm conda`, or `pip install ".[speechbrain]"` in the checkout'
+            raise InputError(f"{folder} needs speechbrain ({error}): {remedy}") from error
         features, norm, model = read_arguments(folder / SETTINGS)
         if norm.get("norm_type") != "sentence":
             raise InputError(f"{folder / SETTINGS}: only features normalised by sentence are supported")

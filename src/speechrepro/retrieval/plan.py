@@ -48,10 +48,14 @@ class RetrievalPlan:
         return list(dict.fromkeys(found))
 
     @property
-    def missing(self) -> list[str]:
+    def missing_programs(self) -> list[str]:
+        return []
+
+    @property
+    def missing_packages(self) -> list[str]:
         needed = any(isinstance(source, Hub) and source.repo.startswith("speechbrain/") for source in self.sources)
         if needed and find_spec("speechbrain") is None:
-            return ["speechbrain, for ECAPA-TDNN: run with conda envs, or `pip install 'speechrepro[speechbrain]'`"]
+            return ['speechbrain, for ECAPA-TDNN: use `--sdm conda`, or `pip install ".[speechbrain]"` in the checkout']
         return []
 
     def product_settings(self, name: str) -> dict[str, Any]:

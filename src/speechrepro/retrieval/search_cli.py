@@ -1,7 +1,6 @@
 """`speechrepro search`: its arguments and its printing."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from speechrepro.core.errors import InputError
@@ -20,13 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from speechrepro.retrieval.search import Index, format_matches
 
-    try:
-        if arguments.top < 1:
-            raise InputError("--top must be 1 or more")
-        index = Index(arguments.results, arguments.corpus)
-        matches = index.search(arguments.reference, arguments.conditions, arguments.pool)
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
+    if arguments.top < 1:
+        raise InputError("--top must be 1 or more")
+    index = Index(arguments.results, arguments.corpus)
+    matches = index.search(arguments.reference, arguments.conditions, arguments.pool)
     print(format_matches(matches[: arguments.top], as_csv=arguments.csv), end="")
     return 0
