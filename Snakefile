@@ -1,4 +1,4 @@
-"""Three speech studies, from raw data to paper tables. See README.md."""
+# Three speech studies, from raw data to paper tables. See README.md.
 
 import sys
 from pathlib import Path
@@ -41,9 +41,9 @@ onsuccess:
 
 
 rule all:
+    default_target: True
     input:
         f"{RESULTS}/report.html",
-    default_target: True
 
 
 include: "rules/download.smk"

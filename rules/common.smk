@@ -1,4 +1,4 @@
-"""What every rule file uses: paths, parameters and resources."""
+# Shared paths, parameters and resources.
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""Every model and corpus, fetched where Snakemake itself runs: compute nodes are often offline."""
+# Every model and corpus, fetched where Snakemake itself runs: compute nodes are often offline.
 
 from dataclasses import asdict
 

@@ -1,4 +1,4 @@
-"""The comparison with published figures, and the report."""
+# The comparison with published figures, and the report.
 
 from speechrepro.core.sources import record_path
 from speechrepro.report.provenance import config_text

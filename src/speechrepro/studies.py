@@ -23,5 +23,6 @@ def plan_studies(config: Config) -> dict[str, StudyPlan]:
 
 
 def missing_software(plans: Iterable[StudyPlan], in_conda_envs: bool) -> list[str]:
-    """The conda envs bring every package, but no program."""
-    return [line for plan in plans for line in plan.missing if not (in_conda_envs and "pip install" in line)]
+    return [
+        line for plan in plans for line in (*plan.missing_programs, *(() if in_conda_envs else plan.missing_packages))
+    ]

@@ -28,8 +28,12 @@ class StudyPlan(Protocol):
         """One line for each part whose data the user must bring, saying how."""
 
     @property
-    def missing(self) -> Sequence[str]:
+    def missing_programs(self) -> Sequence[str]:
         """One line for each program that is needed and not installed, saying how to get it."""
+
+    @property
+    def missing_packages(self) -> Sequence[str]:
+        """The same for Python extras, which the conda envs bring."""
 
     @property
     def sources(self) -> Sequence[Source]:

@@ -11,8 +11,9 @@ from speechrepro.core.outputs import read_output
 # Names that users choose, and keys, stay text even when they look like numbers.
 TEXT_COLUMNS = """
     attribute attributes budget composer condition corpus degradation feature figure file_name hypothesis input item
-    level model note paper positive_weight reason reference scope setting stage system task unit used
+    level model note positive_weight reason reference scope setting stage system task unit
 """.split()  # noqa: SIM905
+TEXT_IN = {"provenance": ["value"], "departures": ["used", "paper"]}
 
 
 class Results:
@@ -27,7 +28,7 @@ class Results:
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         if name not in self._read:
-            text = [*TEXT_COLUMNS, "value"] if name.endswith("provenance") else TEXT_COLUMNS
+            text = [*TEXT_COLUMNS, *TEXT_IN.get(name.rpartition("_")[2], ())]
             self._read[name] = read_output(self._files[name], text)
         return self._read[name]
 

@@ -1,6 +1,7 @@
 """Retrieval in the report: the paper's Table 1 and Figures 2 and 3, and what lies behind them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -67,7 +68,7 @@ def _gains(rows: pd.DataFrame, along: str, label: str) -> Figure:
         steps = sorted(steps, key=float) if along == "budget" else steps
         for place, (composer, line) in enumerate(of_panel.groupby("composer", sort=False)):
             x = line[along].map(steps.index) + 0.2 * place - 0.1 * (of_panel["composer"].nunique() - 1)
-            style = {"color": COLOURS[place], "linestyle": "none", "capsize": 2}
+            style: dict[str, Any] = {"color": COLOURS[place], "linestyle": "none", "capsize": 2}
             panel.errorbar(x, line["value"], error_bars(line), marker="o", label=composer, **style)
             if line["published"].notna().any():
                 bars = error_bars(line, "published", "published_low", "published_high")
