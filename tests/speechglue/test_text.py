@@ -25,6 +25,10 @@ SAID = {
     "The US told us": "the u.s. told us",
     "( f ) rom 3/4 😀": "from three quarters",
     "I said no. He left": "i said no. he left",
+    "Drax ’ s loss , you don ' t know": "drax's loss, you don't know",
+    "$5-10 million or $3-$4": "five to ten million dollars or three to four dollars",
+    "June 8-10, 9:00-5:30": "june eighth to ten, nine o'clock, five thirty",
+    "on Sept. 11 or Jan. 5": "on september eleventh or january fifth",
     "( ) ...": "",
     "about " + "9" * 40: "",
 }

@@ -118,6 +118,10 @@ def _alternatives(words: dict[str, str] | dict[str, tuple[str, str]]) -> str:
 _RULES = [
     (r"\brs\.? ?(?=\d)", "₹"),
     (r"\$([\d.]+)\$", r"\1"),  # TeX, and not money
+    (rf"([{''.join(CURRENCIES)}]) ?({NUMBER})-(?:\1 ?)?(?=\d)", r" \2 to \1"),
+    (r"\b([12]\d{3}) ?- ?(?=[12]\d{3}\b|\d\d\b(?!-))", r"\1 to "),
+    # Before the rules below put spaces around their words, which would make a hyphen look like a sign.
+    (r"(?:^|(?<=[ (]))-(?=\d)", " minus "),
     (
         rf"(?:\bu\.?s\.? ?)?(?P<sign>[{''.join(CURRENCIES)}]) ?(?:us)?(?P<number>{NUMBER})"
         rf"(?:[ -]?(?P<scale>{_alternatives(SCALES)})\b)?",
@@ -132,11 +136,9 @@ _RULES = [
         r"(?<![\d.,])(\d{1,3}(?:,\d{3})+|\d+)(?:st|nd|rd|th)\b",
         lambda m: f" {_spell(m[1].replace(',', ''), 'ordinal')} ",
     ),
-    (rf"\b({MONTHS}) ([12]?\d|3[01])\b(?![.,]?\d)", lambda m: f"{m[1]} {_spell(m[2], 'ordinal')} "),
-    (r"(?<![\d.,])(\d0|\d{3}0) ?'?s\b", _decade),
-    (r"\b([12]\d{3}) ?- ?(?=[12]\d{3}\b|\d\d\b(?!-))", r"\1 to "),
     (r"(?<![\w-])(\d{1,3}(?:\.\d+)?)-(?=\d{1,3}\b(?!-\d))", r"\1 to "),
-    (r"(?:^|(?<=[ (]))-(?=\d)", " minus "),
+    (rf"\b({MONTHS}) +([12]?\d|3[01])\b(?![.,]?\d)", lambda m: f"{m[1]} {_spell(m[2], 'ordinal')} "),
+    (r"(?<![\d.,])(\d0|\d{3}0) ?'?s\b", _decade),
     (rf"(?<![\d.])({NUMBER})[ -]?({_alternatives(UNITS)})\b", _measure),
     (r"(?<!\d)\d+(?:\.\d+){2,}", lambda m: f" {' point '.join(map(_amount, m[0].split('.')))} "),
     (NUMBER, lambda m: f" {_amount_or_year(m[0])} "),

@@ -45,6 +45,7 @@ INITIALISM = re.compile(r"\b(US|UN|EU|UK|USA)\b(?! ?\$|(?<=\$US))")
 MARKUP = re.compile(r"-[lr][rcs]b-|</?[a-z]{1,6} ?/?>|&(?:quot|lt|gt|nbsp|#\d+);|``|''|\bhttps?://|(?<= )\.(?=[a-z])")
 QUOTED_INITIAL = re.compile(r"[(\[] ?([a-z]) ?(?:\]|(?<= )\) )(?=[a-z])")  # "( f ) rom" and "[f]rom"
 CLITIC = re.compile(r" (?=n't\b|'(?:s|t|d|m|re|ve|ll)\b)|(?<=\bo) (?='[a-z])|(?<=\bgon) (?=na\b)|(?<=\bwan) (?=na\b)")
+LOOSE_APOSTROPHE = re.compile(r"(?<=[\w.]) ' (?=(?:s|t|d|m|re|ve|ll)(?![\w.-]))")  # "drax ' s"
 LATIN = re.compile(r"\b(?:(i\. ?e)|e\. ?g)\b\.?")
 ABBREVIATION = re.compile(
     rf"(?<![\w.'])(?:({'|'.join(ABBREVIATIONS)})\b(?: ?\.(?!\W*$))?"
@@ -67,7 +68,7 @@ def normalize(text: str) -> str:
         text = NOT_ASCII.sub(lambda match: _transliterate(match[0]), text.translate(SIGNS))
         text = SCALE.sub(lambda match: "celsius" if match[1] == "c" else "fahrenheit", _lower(text))
     text = CLITIC.sub("", " ".join(MARKUP.sub(" ", _lower(text).replace("&amp;", "&")).split()))
-    text = QUOTED_INITIAL.sub(r"\1", text)
+    text = QUOTED_INITIAL.sub(r"\1", LOOSE_APOSTROPHE.sub("'", text))
     text = LATIN.sub(lambda match: "that is" if match[1] else "for example", text)
     text = ABBREVIATION.sub(_expand, text)
     text = NUMERAL.sub(_roman, text)
