@@ -76,8 +76,7 @@ def test_the_cache_keeps_to_its_budget_and_a_new_system_evicts_nothing(plan):
         9.2e9, rel=0.01
     )
     assert plan(systems={"large": large, "base": base}, **settings).cached == {("cola", "base")}
-    (shard := Path(first.features("cola", "large")[0])).parent.mkdir(parents=True)
-    shard.touch()
+    (shard := Path(first.features("cola", "large")[0])).parent.mkdir(parents=True)  # as while its shard is being redone
     assert plan(systems={"large": large, "base": base}, **settings).cached == first.cached
     assert str(shard) not in plan({"results": "other"}, systems={"large": large}, **settings).features("cola", "large")
 
@@ -107,6 +106,55 @@ def test_every_problem_is_listed_at_once(plan, tmp_path):
     assert all(part in problem for part, problem in zip(expected, caught.value.problems, strict=True))
     with pytest.raises(InputError, match="`data/glu` is not a folder"):
         plan(glue="data/glu")
+
+
+@pytest.mark.parametrize(
+    ("system", "files", "problem"),
+    [
+        ({"kind": "speech"}, {"config.json": '{"model_type": "hubert"}'}, "no preprocessor_config.json"),
+        ({"kind": "speech"}, {"config.json": '{"model_type": "bert"}'}, "a bert model is not one of"),
+        ({"kind": "speech"}, {"config.json": '{"model_type": '}, "not a JSON object"),
+        ({"kind": "text"}, {"config.json": '{"model_type": "bert"}'}, "no tokenizer"),
+        (
+            {"kind": "random", "normalize": True},
+            {"config.json": '{"model_type": "wavlm"}', "preprocessor_config.json": '{"sampling_rate": 8000}'},
+            "reads 8000 Hz",
+        ),
+    ],
+)
+def test_an_unusable_model_folder_stops_the_plan(plan, tmp_path, system, files, problem):
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=problem):
+        plan(systems={"mine": system | {"model": str(tmp_path)}})
+
+
+@pytest.mark.parametrize(
+    ("backend", "model", "names"),
+    [("piper", "mine.onnx", ["mine.onnx", "mine.onnx.json"]), ("coqui", "", ["run/best.pth", "run/config.json"])],
+)
+def test_speech_depends_on_a_voices_two_files_and_not_on_their_neighbours(plan, tmp_path, backend, model, names):
+    voice, files = {"backend": backend, "model": str(tmp_path / model)}, [tmp_path / name for name in names]
+    files[0].parent.mkdir(exist_ok=True)
+    files[0].touch()
+    with pytest.raises(InputError, match="must hold"):
+        plan(voice=voice)
+    files[1].touch()
+    (tmp_path / "notes.txt").touch()
+    job = Jobs(plan(voice=voice), lambda source: source.files()).synthesize(SimpleNamespace(task="rte", part="0"))
+    assert job.inputs["voice"] == list(map(str, files))
+
+
+def test_whisper_is_given_time_for_its_whole_window(plan):
+    models = {"whisper": "openai/whisper-small", "wavlm": "microsoft/wavlm-base"}
+    both = plan(tasks=["cola"], systems={name: {"kind": "speech", "model": model} for name, model in models.items()})
+    whisper, wavlm = (both.work["cola", name].encoding_seconds(both.rates, 1) for name in models)
+    assert whisper / wavlm == pytest.approx(30 / 2.74, rel=0.01)
+
+
+def test_a_run_without_speech_names_no_recogniser(plan):
+    run = Jobs(plan(systems={"bert": paper.SYSTEMS["bert-base"]}), lambda source: []).tabulate(None).settings["run"]
+    assert run["recognizer"] is None
 
 
 def test_espeak_and_the_extra_are_asked_for_only_when_coqui_will_speak(plan, monkeypatch):

@@ -1,3 +1,4 @@
+import errno
 import multiprocessing
 import os
 import signal
@@ -46,6 +47,7 @@ class NoiseVoice:
 def speak(folder, name, voice, part=0, parts=1, model="noise"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(synthesis, "load_voice", lambda *_: voice)
+        patch.setattr(synthesis, "voice_files", lambda *_: [folder / "model/config.json"])
         settings = {"backend": "piper", "model": model, "folder": str(folder / "model"), "part": part, "parts": parts}
         synthesis.synthesize(folder / "examples.npz", folder / name, "code", "cpu", 1, **settings)
     return folder / name
@@ -207,10 +209,25 @@ def test_reading_ahead_keeps_the_order():
     assert list(frames.read_ahead(source, ([number, 1] for number in range(7)))) == list(range(1, 8))
 
 
-def test_a_cluster_job_reads_a_local_copy_of_the_cache(task, tmp_path, monkeypatch):
+@pytest.fixture
+def on_a_node(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     monkeypatch.setattr(staging, "_same_disk", lambda *_: False)
+
+
+def test_a_cluster_job_reads_a_local_copy_that_a_kill_cannot_leave_behind(task, tmp_path, on_a_node):
     with staging.on_local_disk(task.cache, tmp_path) as copies:
-        assert all(copy.is_relative_to(tmp_path) for copy in copies)
-        assert [copy.read_bytes() for copy in copies] == [file.read_bytes() for file in task.cache]
-    assert not list(tmp_path.iterdir())
+        assert all(copy.readlink().is_relative_to(tmp_path) for copy in copies)
+        assert not list(tmp_path.iterdir())
+    staged = train(task, tmp_path / "staged.npz")
+    del os.environ["SLURM_JOB_ID"]
+    assert_same(staged, train(task, tmp_path / "in place.npz"))
+
+
+def test_a_local_disk_that_fills_up_meanwhile_is_done_without(task, tmp_path, on_a_node, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(staging.shutil, "copyfile", full)
+    with staging.on_local_disk(task.cache, tmp_path) as files:
+        assert files == task.cache

@@ -8,18 +8,14 @@ from TTS.config import load_config
 from TTS.tts.models.vits import Vits
 
 from speechrepro.core.audio import resample
-from speechrepro.core.errors import InputError
 from speechrepro.core.seeds import seed_from
 
 
 class CoquiVoice:
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        checkpoints = [path for path in folder.rglob("*.pth") if path.with_name("config.json").exists()]
-        if len(checkpoints) != 1:
-            raise InputError(f"{folder} must hold one .pth file beside a config.json, and holds {len(checkpoints)}")
-        config = load_config(checkpoints[0].with_name("config.json"))
+    def __init__(self, checkpoint: Path, settings: Path, device: torch.device) -> None:
+        config = load_config(settings)
         self._model = Vits(config)
-        self._model.load_checkpoint(config, checkpoints[0], eval=True)
+        self._model.load_checkpoint(config, checkpoint, eval=True)
         self._model.max_inference_len = None  # A config may cut long speech short.
         self._model.to(device)
         self._rate = config.audio.sample_rate

@@ -13,6 +13,7 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.files import read_json
 from speechrepro.core.seeds import seed_from
 from speechrepro.models.piper_graph import NOISE_INPUTS, speed_up_vocoder, take_noise_as_input
+from speechrepro.models.voices import voice_files
 
 # Noise values drawn for each phoneme id: 2 for its duration, and 192 channels for 8 frames (it averages about 3).
 NOISE_PER_ID = (2, 192 * 8)
@@ -32,11 +33,8 @@ class PiperVoice:
     def __init__(
         self, folder: Path, model: str, threads: int = 1, language: str | None = None, length_scale: float | None = None
     ) -> None:
-        file_name = Path(model).name.removesuffix(".onnx") + ".onnx"
-        path = next(folder.rglob(file_name), None)
-        if path is None:
-            raise InputError(f"{folder} has no Piper voice {file_name}")
-        self._config = piper.PiperConfig.from_dict(read_json(path.with_name(f"{file_name}.json")))
+        path, settings = voice_files("piper", folder, model)
+        self._config = piper.PiperConfig.from_dict(read_json(settings))
         self._config.espeak_voice = language or self._config.espeak_voice
         self._length_scale = length_scale or self._config.length_scale
         network = onnx.load(path)

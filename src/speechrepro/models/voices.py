@@ -31,6 +31,7 @@ class Voice(Protocol):
 @dataclass(frozen=True)
 class Backend:
     source: Callable[[str], Source]
+    files: Callable[[Path, str], tuple[Path, Path]]
     load: Callable[[Path, str, str, int], Voice]
     programs: tuple[str, ...] = ()
     extra_module: str | None = None  # brought by the extra that has the backend's name
@@ -44,6 +45,14 @@ def _piper_source(model: str) -> Source:
         file = "{language}/{locale}/{speaker}/{quality}/".format_map(name.groupdict()) + f"{model}.onnx"
         return Hub("rhasspy/piper-voices", files=(file, f"{file}.json"))
     raise InputError(f"Piper voice `{model}` is neither an .onnx file nor a name such as en_US-ljspeech-medium")
+
+
+def _piper_files(folder: Path, model: str) -> tuple[Path, Path]:
+    name = Path(model).name.removesuffix(".onnx") + ".onnx"
+    network = folder / name if (folder / name).is_file() else next(folder.rglob(name), None)
+    if network is None or not (settings := network.with_name(f"{name}.json")).is_file():
+        raise InputError(f"{folder} must hold the Piper voice {name} and its {name}.json")
+    return network, settings
 
 
 def _load_piper(folder: Path, model: str, device_setting: str, threads: int) -> Voice:
@@ -60,16 +69,23 @@ def _coqui_source(model: str) -> Source:
     raise InputError(f"Coqui voice `{model}` is neither {COQUI_MODEL} nor a folder with config.json and a .pth file")
 
 
+def _coqui_files(folder: Path, model: str) -> tuple[Path, Path]:
+    checkpoints = [path for path in folder.rglob("*.pth") if path.with_name("config.json").exists()]
+    if len(checkpoints) != 1:
+        raise InputError(f"{folder} must hold one .pth file beside a config.json, and holds {len(checkpoints)}")
+    return checkpoints[0], checkpoints[0].with_name("config.json")
+
+
 def _load_coqui(folder: Path, model: str, device_setting: str, threads: int) -> Voice:
     from speechrepro.core.devices import pick_device
     from speechrepro.models.coqui_voice import CoquiVoice
 
-    return CoquiVoice(folder, pick_device(device_setting))
+    return CoquiVoice(*_coqui_files(folder, model), pick_device(device_setting))
 
 
 BACKENDS = {
-    "piper": Backend(_piper_source, _load_piper),
-    "coqui": Backend(_coqui_source, _load_coqui, programs=("espeak-ng",), extra_module="TTS"),
+    "piper": Backend(_piper_source, _piper_files, _load_piper),
+    "coqui": Backend(_coqui_source, _coqui_files, _load_coqui, programs=("espeak-ng",), extra_module="TTS"),
 }
 
 
@@ -77,6 +93,11 @@ def voice_source(backend: str, model: str) -> Source:
     if backend not in BACKENDS:
         raise InputError(f"voice backend `{backend}` is not one of {', '.join(BACKENDS)}")
     return BACKENDS[backend].source(model)
+
+
+def voice_files(backend: str, folder: Path, model: str) -> tuple[Path, Path]:
+    """Its weights and its settings. Nothing else in `folder` bears on the speech."""
+    return BACKENDS[backend].files(folder, model)
 
 
 def missing_programs(backend: str) -> list[str]:

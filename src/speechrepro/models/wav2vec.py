@@ -17,7 +17,6 @@ from speechrepro.models.batching import run_batch, spans
 from speechrepro.models.dense import Dense
 from speechrepro.models.wav2vec_front import FrontEnd
 
-MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio")
 SECONDS_PER_BATCH = {"cpu": 30, "cuda": 400}
 FRAMES_PER_TILE = {"cpu": 64, "cuda": 3000}
 
@@ -102,7 +101,8 @@ class Wav2VecEncoder:
         frames = torch.cat(embedded) if self._norm_first else encoder.layer_norm(torch.cat(embedded))
         bias = None
         if self._blocks and self._model.config.model_type == "wavlm":
-            bias = encoder.layers[0].attention.compute_bias(max(lengths), max(lengths))
+            # The fused attention kernels of a GPU take only a mask whose rows are contiguous.
+            bias = encoder.layers[0].attention.compute_bias(max(lengths), max(lengths)).contiguous()
         states = frames.new_empty(self.layers, *frames.shape)
         states[0] = frames
         for index, block in enumerate(self._blocks, 1):

@@ -10,6 +10,7 @@ Key = TypeVar("Key")
 
 FRAMES_PER_SECOND = {"speech": 50, "random": 50, "fbank": 100, "phonemes": 16, "text": 4}
 CONVOLUTION_FLOPS = 1e8  # for each frame of a speech model
+DROPOUT_FRAMES_PER_SECOND = 2e6  # masks are drawn on one CPU core, whatever the device
 AUDIO_BYTES_PER_SECOND = 32_000
 
 
@@ -40,6 +41,7 @@ class Workload:
     kind: str
     layers: int
     width: int
+    window_seconds: int = 0  # the encoder pads each example to this
 
     def frames(self, seconds: float) -> float:
         return seconds * FRAMES_PER_SECOND[self.kind]
@@ -50,14 +52,16 @@ class Workload:
 
     def encoding_seconds(self, rates: Rates, speech_seconds: float) -> float:
         convolutions = CONVOLUTION_FLOPS if self.kind in ("speech", "random") else 0
-        return self.frames(speech_seconds) * (24 * (self.layers - 1) * self.width**2 + convolutions) / rates.flops
+        padding = max(1, self.window_seconds * (self.size.train_rows + self.size.dev_rows) / self.size.seconds)
+        frames = padding * self.frames(speech_seconds)
+        return frames * (24 * (self.layers - 1) * self.width**2 + convolutions) / rates.flops
 
     def step_seconds(self, rates: Rates, cached: bool, batch_size: int, evaluate_every: int, seeds: int) -> float:
         """With its share of the evaluations."""
         speech = self.size.train_seconds * min(1, batch_size / self.size.train_rows)
         speech += self.size.dev_seconds / evaluate_every
         reading = 2 * self.frames(speech) * self.layers * self.width / rates.cache_bytes
-        probing = seeds * self.frames(speech) * 6 * 256 * self.width / rates.flops
+        probing = seeds * self.frames(speech) * (6 * 256 * self.width / rates.flops + 1 / DROPOUT_FRAMES_PER_SECOND)
         return 1 / rates.steps + probing + (reading if cached else self.encoding_seconds(rates, speech))
 
 

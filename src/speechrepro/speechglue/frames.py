@@ -13,10 +13,11 @@ import numpy as np
 import torch
 
 from speechrepro.core.files import PathLike, digest
+from speechrepro.core.sources import Folder
 from speechrepro.models.batching import spans
 from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.speech import Shards, Speech
-from speechrepro.speechglue.stamps import folder_stamp
+from speechrepro.speechglue.stamps import files_stamp
 
 FRAMES_PER_GROUP = {"cpu": 1500, "cuda": 8000}
 GROUPS_READ_AHEAD = 2
@@ -120,7 +121,7 @@ class EncodedFrames:
             speech = Speech(examples, audio)
             self._read, content = speech.wave, digest(speech.sentences.keys)
             self.lengths = speech.samples // 320 + 1
-        self.key = digest(system, system.folder and folder_stamp(system.folder), content)
+        self.key = digest(system, system.folder and files_stamp(Folder(system.folder).files()), content)
 
     def fetch(self, group: Sequence[int]) -> list[Any]:
         return [self._read(example) for example in group]

@@ -13,6 +13,8 @@ from speechrepro.speechglue.tasks import TASKS
 START_MINUTES = 10
 # Small jobs get through more by running side by side than by sharing cores.
 THREADED_FROM_SECONDS, THREADS = 600, 4
+# Host memory for CUDA's libraries and for the pinned frames that are read ahead. Assumed, not measured.
+CUDA_MEGABYTES = 4000
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,11 @@ class Jobs:
 
     def synthesize(self, job: Any) -> Job:
         plan, parts = self.plan, len(self.plan.audio(job.task))
-        inputs = {"examples": plan.paths.examples(job.task), "voice": self.fetched(plan.voice)}
+        voice = list(map(str, plan.own_voice_files)) or self.fetched(plan.voice)
+        inputs = {"examples": plan.paths.examples(job.task), "voice": voice}
         settings = {**plan.settings["voice"], "folder": plan.folder(plan.voice), "part": int(job.part), "parts": parts}
         cost = self._cost(lambda rates: plan.speaking_seconds(job.task, rates) / parts)
-        return Job(inputs, settings, 4000 + self._index_megabytes(job.task), *cost)
+        return Job(inputs, settings, self._on_device(4000 + self._index_megabytes(job.task)), *cost)
 
     def recognize(self, job: Any) -> Job:
         plan = self.plan
@@ -54,7 +57,7 @@ class Jobs:
         sentences = min(sample * len(TASKS[job.task].dev_splits), 2 * plan.sizes[job.task].dev_rows)
         cost = self._cost(lambda rates: sentences * (0.5 + 5e11 / rates.flops))
         settings = {"folder": plan.folder(plan.recognizer), "sample": sample}
-        return Job(inputs, settings, 8000 + self._index_megabytes(job.task), *cost)
+        return Job(inputs, settings, self._on_device(8000 + self._index_megabytes(job.task)), *cost)
 
     def encode(self, job: Any) -> Job:
         plan, cell = self.plan, (job.task, job.system)
@@ -69,7 +72,7 @@ class Jobs:
         earlier = [plan.paths.history(*cell, step) for step in chain if step < int(job.until)][-1:]
         if cell in plan.cached:
             inputs = {"examples": plan.paths.examples(job.task), "frames": plan.features(*cell), "earlier": earlier}
-            megabytes = 4000.0
+            megabytes = self._on_device(4000)
         else:
             inputs = {**self._encoder_inputs(*cell), "frames": [], "earlier": earlier}
             megabytes = self._encoder_megabytes(*cell)
@@ -110,7 +113,8 @@ class Jobs:
             for task in plan.tasks
         }
         shown = ("glue", "voice", "recognizer", "recognizer_sample", "precision", "systems", "probe")
-        settings = {"files": tasks, "run": {"tasks": plan.tasks, **{key: plan.settings[key] for key in shown}}}
+        run = {"tasks": plan.tasks, **{key: plan.settings[key] for key in shown}}
+        settings = {"files": tasks, "run": run if plan.recognizer else run | {"recognizer": None}}
         largest = max(map(self._index_megabytes, plan.tasks))
         return Job({"files": _paths_in(tasks)}, settings, 2000 + largest, START_MINUTES + len(plan.work) / 10)
 
@@ -128,7 +132,10 @@ class Jobs:
     def _encoder_megabytes(self, task: str, name: str) -> float:
         """The weights as loaded and as prepared, and room for a batch."""
         work = self.plan.work[task, name]
-        return 3000 + 2.5 * 4e-6 * 12 * (work.layers - 1) * work.width**2 + self._index_megabytes(task)
+        return self._on_device(3000 + 2.5 * 4e-6 * 12 * (work.layers - 1) * work.width**2 + self._index_megabytes(task))
+
+    def _on_device(self, megabytes: float) -> float:
+        return megabytes + CUDA_MEGABYTES * (self.plan.rates is costs.GPU)
 
     def _index_megabytes(self, task: str) -> float:
         return self.plan.sizes[task].train_rows / 300

@@ -8,8 +8,9 @@ from typing import Any
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.planning import Estimate
-from speechrepro.core.sources import HUB_NAME, Hub, Source, local_folder, model_source
-from speechrepro.models.voices import lacks_extra, missing_programs, voice_source
+from speechrepro.core.sources import HUB_NAME, Folder, Hub, Source, local_folder, model_source
+from speechrepro.models.encoder_settings import check_speech_model, check_text_model
+from speechrepro.models.voices import lacks_extra, missing_programs, voice_files, voice_source
 from speechrepro.speechglue import costs, demo, paper
 from speechrepro.speechglue.glue import split_file
 from speechrepro.speechglue.layout import Layout
@@ -29,6 +30,16 @@ def _misfits(name: str, system: Mapping[str, Any]) -> Iterator[str]:
         yield f"speechglue.systems.{name}: the kind {system['kind']} needs a `model`, a hub name or a folder"
 
 
+def _shape(system: Mapping[str, Any], source: Source) -> tuple[int, int, int]:
+    """A folder is checked now, or its faults would show only after all the speech is made."""
+    if isinstance(source, Folder):
+        if system["kind"] == "text":
+            check_text_model(Path(source.path))
+        else:
+            check_speech_model(Path(source.path), system.get("normalize"))
+    return model_shape(source)
+
+
 class Plan:
     runs = True
     left_out: tuple[str, ...] = ()
@@ -39,13 +50,18 @@ class Plan:
         self.paths, self._downloads = Layout(config["results"], config["scratch"]), config["downloads"]
         self._problems = [problem for name, system in self.systems.items() for problem in _misfits(name, system)]
         self.speaks = any(system["kind"] != "text" for system in self.systems.values())
-        self.voice = self._checked(voice_source, settings["voice"]["backend"], settings["voice"]["model"])
+        backend, voice = settings["voice"]["backend"], settings["voice"]["model"]
+        self.voice = self._checked(voice_source, backend, voice)
+        own_voice = isinstance(self.voice, Folder)
+        self.own_voice_files = self._checked(voice_files, backend, Path(self.voice.path), voice) if own_voice else ()
         self.recognizer: Any = (
             self.speaks and settings["recognizer"] and self._checked(model_source, settings["recognizer"])
         )
         named = {name: system["model"] for name, system in self.systems.items() if "model" in system}
         self.models = {name: self._checked(model_source, model) for name, model in named.items()}
-        shapes = {name: self._checked(model_shape, source) for name, source in self.models.items() if source}
+        shapes = {
+            name: self._checked(_shape, self.systems[name], source) for name, source in self.models.items() if source
+        }
         self.corpora: dict[str, Hub] = {}
         self.files: dict[str, list[str]] = {}
         splits = {task: self._locate(task) for task in self.tasks}
@@ -93,7 +109,8 @@ class Plan:
 
     def _share_cache(self) -> set[tuple[str, str]]:
         needs = {cell: self.work[cell].cache_bytes() for cell in self.weighted if cell[1] in self.models}
-        held = {cell for cell in needs if Path(self.paths.features(*cell, "frames", 0)).exists()}
+        # By the folder: Snakemake deletes a shard to redo it, and jobs that start meanwhile must make the same plan.
+        held = {cell for cell in needs if Path(self.paths.features(*cell, "frames", 0)).parent.exists()}
         budget, largest = (1e9 * self.settings["cache"][key] for key in ("budget_gb", "largest_gb"))
         return costs.share_cache(needs, held, budget, largest)
 

@@ -96,7 +96,8 @@ class Probe:
             frames = MixLayers.apply(weights if weights.shape[1] > 1 else weights.detach(), group)
         hidden = Project.apply(frames, named["weight"], named["bias"]).tanh()
         if dropout:
-            hidden = hidden * torch.from_numpy(kept_units(dropout, hidden.shape[1])).to(hidden)
+            kept = torch.from_numpy(kept_units(dropout, hidden.shape[1])).to(hidden.device)  # sent as bytes
+            hidden = hidden * kept.to(hidden.dtype)
         pieces = hidden.split([values.shape[1] for values, _ in group], dim=1)
         pooled = torch.stack([piece.mean(1) for piece in pieces], dim=1) / (1 - DROPOUT if dropout else 1)
         return torch.baddbmm(named["head_bias"][:, None], pooled, named["head_weight"].mT)

@@ -7,13 +7,14 @@ from itertools import islice
 from pathlib import Path
 
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import read_json
 from speechrepro.core.sources import Folder, Source
+from speechrepro.models.encoder_settings import read_settings
 from speechrepro.speechglue.glue import split_file, tsv_rows
 from speechrepro.speechglue.tasks import TASKS
 
 CHARACTERS_PER_SECOND = 15  # measured with the LJSpeech voice
 SAMPLED_ROWS = 500
+WHISPER_SECONDS = 30
 
 # Rows in each split of the official release, and a row's mean characters after normalising (train, dev).
 OFFICIAL = {
@@ -77,13 +78,16 @@ def folder_split(folder: Path, task: str, split: str) -> tuple[int, float]:
     return round(len(top) / share), sum(len(text) for row in top for text in row.texts) / len(top)
 
 
-def model_shape(source: Source) -> tuple[int, int]:
-    """A hub model goes by its name even once it is downloaded, so that every job of a run makes the same plan."""
+def model_shape(source: Source) -> tuple[int, int, int]:
+    """Layers, width, and the seconds to which each example is padded.
+
+    A hub model goes by its name even once it is downloaded, so that every job of a run makes the same plan.
+    """
     if not isinstance(source, Folder):
-        return next(shape for pattern, shape in SHAPES if re.search(pattern, source.name.lower()))
-    path = Path(source.path) / "config.json"
-    if not path.is_file():
-        raise InputError(f"{path}: no such file; save the model with transformers' save_pretrained")
-    config = read_json(path)
+        name = source.name.lower()
+        layers, width = next(shape for pattern, shape in SHAPES if re.search(pattern, name))
+        return layers, width, WHISPER_SECONDS * ("whisper" in name)
+    config = read_settings(Path(source.path))
     layers = next((config[key] for key in ("num_hidden_layers", "encoder_layers", "n_layers") if key in config), 24)
-    return layers + 1, next((config[key] for key in ("hidden_size", "d_model", "dim") if key in config), 1024)
+    width = next((config[key] for key in ("hidden_size", "d_model", "dim") if key in config), 1024)
+    return layers + 1, width, WHISPER_SECONDS * (config.get("model_type") == "whisper")

@@ -8,9 +8,9 @@ from speechrepro.core.audio import to_pcm16
 from speechrepro.core.files import PathLike, digest
 from speechrepro.core.progress import progress
 from speechrepro.core.shards import ShardWriter
-from speechrepro.models.voices import load_voice
+from speechrepro.models.voices import load_voice, voice_files
 from speechrepro.speechglue.examples import Examples, share
-from speechrepro.speechglue.stamps import folder_stamp
+from speechrepro.speechglue.stamps import files_stamp
 
 
 def synthesize(
@@ -30,7 +30,7 @@ def synthesize(
     every = Examples.load(examples_path).sentences
     sentences = [every[index] for index in share(len(every), part, parts)]
     voice = load_voice(backend, Path(folder), model, device, threads)
-    key = digest(code, backend, model, folder_stamp(folder), sentences)
+    key = digest(code, backend, model, files_stamp(voice_files(backend, Path(folder), model)), sentences)
     with ShardWriter(shard_path, np.int16, key, {"device": voice.device}) as shard:
         print(f"{len(shard)} of {len(sentences)} sentences are already spoken")
         for sentence in progress(sentences[len(shard) :], "speaking"):
