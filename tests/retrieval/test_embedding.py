@@ -5,6 +5,7 @@ import torch
 import transformers
 
 from speechrepro.core.audio import inspect_recording, read_audio, write_wav
+from speechrepro.core.errors import InputError
 from speechrepro.core.outputs import write_table
 from speechrepro.retrieval import embedding
 from speechrepro.retrieval.journal import read_arrays
@@ -51,6 +52,12 @@ def test_vectors_are_the_means_of_transformers_frames(embed, model, tmp_path):
 
 def test_an_early_layer_stops_the_model_there(model, tmp_path):
     assert embedding.Embedder(tmp_path / "model", [0, 1], torch.device("cpu")).encoder.layers == 2
+
+
+@pytest.mark.parametrize("layers", [[4], [-1, 4]])
+def test_a_layer_that_the_model_lacks_is_named(layers, model, tmp_path):
+    with pytest.raises(InputError, match="no layer 4; this model has layers 0 to 3"):
+        embedding.Embedder(tmp_path / "model", layers, torch.device("cpu"))
 
 
 def test_an_interrupted_job_resumes_to_the_same_vectors(embed, monkeypatch, capsys):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 
 import pandas as pd
 import pytest
@@ -21,6 +22,7 @@ from speechrepro.retrieval.papers import (
     with_defaults,
 )
 from speechrepro.retrieval.paths import Paths
+from speechrepro.retrieval.plan import plan_study
 from tests.retrieval.layouts import SUBSETS, Layouts
 
 PANEL = {"speakers": 4, "utterances": 4, "references": 1}
@@ -91,6 +93,72 @@ def test_libritts_p_is_read_from_where_its_downloads_land(layouts, panel_of, tmp
     for subset, source in zip(SUBSETS, LIBRITTS_AUDIO, strict=True):
         os.renames(f"LibriTTS_R/{subset}", local_folder(source, "downloads") / "LibriTTS_R" / subset)
     assert panel_of({"format": "libritts_p"}).utterance.tolist() == expected
+
+
+def test_a_partial_copy_of_libritts_r_is_a_departure(layouts, plan, tmp_path, monkeypatch):
+    monkeypatch.setattr("speechrepro.retrieval.departures.LIBRITTS_SPEAKERS", 15)
+    given = layouts.libritts_p(speakers=14, utterances=5)
+
+    def departures(**change):
+        corpus = plan(given | change)
+        facts = checked_panel(corpus.layout, corpus.draw, tmp_path / "checks.json")[1]
+        return {row[1:3] for row in find_departures("libritts_p", corpus.settings, PAPER_GRID, facts)}
+
+    whole = departures()
+    (tmp_path / "LibriTTS_R/train-clean-100/0/1/0_1_000000_000000.wav").unlink()
+    shutil.rmtree(tmp_path / "LibriTTS_R/train-clean-360/1")
+    root = (tmp_path / "LibriTTS_R").rename(tmp_path / "LibriTTS")
+    expected = {("usable rows without audio", "1"), ("speakers with audio", "14"), ("audio folder", "LibriTTS")}
+    assert departures(root=str(root)) - whole == expected
+
+
+def test_own_audio_is_watched_while_the_metadata_is_a_download(layouts, plan, tmp_path):
+    given = {"format": "libritts_p", "root": str(tmp_path / "LibriTTS_R")}
+    with pytest.raises(InputError, match="no LibriTTS-R audio"):
+        plan(given)
+    layouts.libritts_p(speakers=4, utterances=1)
+    before = plan(given).panel_settings()
+    assert plan(given).panel_settings() == before
+    shutil.rmtree(tmp_path / "LibriTTS_R/dev-clean")
+    assert plan(given).panel_settings() != before
+
+
+def test_libritts_p_with_decimal_commas_gives_the_same_panel(layouts, panel_of):
+    given = layouts.libritts_p(speakers=12, utterances=4)
+    clean = panel_of(given)
+    pd.read_csv(given["metadata"]).to_csv(given["metadata"], sep=";", decimal=",", index=False)
+    pd.testing.assert_frame_equal(panel_of(given), clean)
+
+
+def test_a_recording_copied_into_another_role_is_refused(layouts, panel_of):
+    given = layouts.table(speakers=12, utterances=4)
+    paths = panel_of(given).groupby("role").path.first()
+    shutil.copyfile(paths["atomic_train"], paths["evaluation"])
+    with pytest.raises(InputError, match="is a copy of the audio of row"):
+        panel_of(given)
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_planning_knows_ecapa_on_the_hub_and_in_a_folder(local, plan, tmp_path, monkeypatch):
+    monkeypatch.setattr("speechrepro.retrieval.plan.find_spec", lambda name: None)
+    (tmp_path / "hyperparams.yaml").touch()
+    encoder = {"model": str(tmp_path)} if local else {}
+
+    def missing(encoder):
+        study = {"experiments": [], "budgets": [], "corpora": {"mine": {"format": "demo", "speaker_encoder": encoder}}}
+        return plan_study({"retrieval": study, "results": "results", "downloads": "downloads"}).missing_packages
+
+    assert "speechbrain" in missing(encoder)[0]
+    assert not missing({"model": "microsoft/wavlm-base-plus"})
+    with pytest.raises(InputError, match="takes no `layer`"):
+        plan({"format": "demo", "speaker_encoder": encoder | {"layer": 2}})
+
+
+def test_a_folder_does_not_pass_for_the_papers_model(plan, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "microsoft/wavlm-base-plus").mkdir(parents=True)
+    settings = plan({"format": "libritts_p"}).table_settings()["settings"]
+    assert settings["attribute_encoder"]["model"] == "the folder microsoft/wavlm-base-plus"
 
 
 def test_labels_reach_the_panel_file_unrounded(layouts, plan, panel_of, tmp_path):

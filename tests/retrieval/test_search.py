@@ -6,6 +6,7 @@ import pytest
 from speechrepro import cli
 from speechrepro.core.files import read_json
 from speechrepro.retrieval.calibration import probability
+from speechrepro.retrieval.search import Match, format_matches
 from speechrepro.retrieval.sides import Side
 
 
@@ -35,6 +36,11 @@ def test_prints_ten_aligned_rows_by_default(search):
     lines = search("u0 pitch=similar")[1].splitlines()
     assert lines[0].split() == ["rank", "utterance", "speaker", "product", "pitch=similar", "path"]
     assert len(lines) == 11
+
+
+def test_csv_keeps_a_formula_as_text():
+    match = Match("=1+1", "-7", 0.5, {"pitch=higher": 0.5}, "a.wav")
+    assert format_matches([match], as_csv=True).splitlines()[1] == "1,'=1+1,-7,0.5,0.5,a.wav"
 
 
 @pytest.mark.parametrize(

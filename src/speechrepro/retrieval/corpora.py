@@ -92,13 +92,19 @@ def _read_msp_podcast(layout: Layout) -> Corpus:
 
 def _read_libritts_p(layout: Layout) -> Corpus:
     table = _read(layout, "item_name", "spk_id", "invalid", "raw_lf0_mean", "raw_speaking_rate")
-    rows, (paths, subsets) = len(table.frame), _index_libritts_r(layout.audio)
+    rows, (paths, subsets) = len(table.frame), index_libritts_r(layout.audio)
     excluded = _read_speaker_list(Path(str(layout.excluded_speakers)))
     table.frame = table.frame[table.numbers("invalid", 0, 1, required=True) == 0]
-    rate, log_f0 = (pd.to_numeric(table.frame[name], errors="coerce") for name in ("raw_speaking_rate", "raw_lf0_mean"))
+    rate, log_f0 = (
+        pd.to_numeric(table.frame[name].str.replace(",", "."), errors="coerce")
+        for name in ("raw_speaking_rate", "raw_lf0_mean")
+    )
     usable = rate.between(1, 12) & log_f0.between(0, float("inf"), inclusive="neither")
     table.frame = table.frame[usable & ~table.frame["spk_id"].isin(excluded)]
     path = table.frame["item_name"].map(paths)
+    # The metadata also covers the other subsets, which share no speaker with these.
+    speakers = {name.partition("_")[0] for name in paths}
+    without_audio = int((path.isna() & table.frame["spk_id"].isin(speakers)).sum())
     table.frame = table.frame[path.notna()]
     frame = _identities(table, layout, "item_name", "spk_id")
     frame["utterance"], frame["path"] = "librittsp:" + frame.utterance, path[frame.index]
@@ -106,8 +112,11 @@ def _read_libritts_p(layout: Layout) -> Corpus:
         frame[f"label_{name}"] = table.numbers(column, required=True)
     facts: dict[str, int | str] = {
         "rows": rows,
-        "subsets": ", ".join(subsets),
+        "subsets": ", ".join(subset.name for subset in subsets),
+        "audio folder": ", ".join(sorted({subset.absolute().parent.name for subset in subsets})),
         "audio files": len(paths),
+        "speakers with audio": len(speakers),
+        "usable rows without audio": without_audio,
         "excluded speakers": " ".join(sorted(excluded)),
     }
     return Corpus(table, frame, facts)
@@ -120,15 +129,15 @@ def _read_speaker_list(path: Path) -> set[str]:
     return set(speakers)
 
 
-def _index_libritts_r(folders: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Each recording's path by its name, and the subsets found."""
+def index_libritts_r(folders: list[str]) -> tuple[dict[str, str], list[Path]]:
+    """Each recording's path by its name, and the folders of the subsets found."""
     paths: dict[str, str] = {}
     subsets = []
     for subset in LIBRITTS_SUBSETS:
         places = (Path(folder, inner, subset) for folder in folders for inner in ("", "LibriTTS_R"))
         if found := next((place for place in places if place.is_dir()), None):
             paths |= {file.stem: str(file) for file in found.glob("*/*/*.wav")}
-            subsets.append(subset)
+            subsets.append(found)
     if not paths:
         raise InputError(
             f"{', '.join(folders)}: no LibriTTS-R audio, such as train-clean-100/<speaker>/<chapter>/*.wav"

@@ -11,9 +11,10 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.files import digest
 from speechrepro.core.sources import Folder, Hub, Url, local_folder, model_source
 from speechrepro.retrieval import papers
-from speechrepro.retrieval.corpora import Layout, find_msp_files
+from speechrepro.retrieval.corpora import Layout, find_msp_files, index_libritts_r
 from speechrepro.retrieval.panels import Draw, checked_panel
 from speechrepro.retrieval.paths import ONLY_SPLIT, Paths
+from speechrepro.retrieval.vocabulary import LAST_LAYER
 
 USES = ("speaker", "attribute")
 ECAPA_FILES = ("hyperparams.yaml", "embedding_model.ckpt")
@@ -38,13 +39,19 @@ class CorpusPlan:
         self.models = {use: _model(settings[f"{use}_encoder"]["model"]) for use in USES}
         # Named after the model alone, so one that serves both uses runs once.
         self.encoders = {use: _encoder_name(model) for use, model in self.models.items()}
+        if layered := [use for use in USES if self.is_ecapa(use) and settings[f"{use}_encoder"]["layer"] != LAST_LAYER]:
+            cause = "ECAPA-TDNN gives one embedding, so it takes no `layer`"
+            raise InputError(*(f"retrieval.corpora.{name}.{use}_encoder: {cause}" for use in layered))
         self.data_sources: list[Url] = []
         self.layout = self._layout()
         self.draw = Draw(*(settings["panel"][key] for key in ("speakers", "utterances", "seed")))
         self.hours: float | None = None
-        self._audio_hash = None
+        self._audio_hash: str | None = None
         if self.format != "demo" and not self.data_sources:
             self._check_files()
+        elif settings.get("root"):
+            # The panel waits for its metadata, but a wrong folder must stop the run, and a fuller one redraw it.
+            self._audio_hash = digest(sorted(index_libritts_r(self.layout.audio)[0]))
 
     def _setting_problems(self, given: dict[str, Any]) -> list[str]:
         settings, panel = self.settings, self.settings["panel"]
@@ -128,6 +135,10 @@ class CorpusPlan:
             "audio": self._audio_hash,
         }
 
+    def is_ecapa(self, use: str) -> bool:
+        model = self.models[use]
+        return model.files == ECAPA_FILES if isinstance(model, Hub) else Path(model.path, ECAPA_FILES[0]).exists()
+
     def model_of(self, encoder: str) -> Hub | Folder:
         return next(self.models[use] for use in USES if self.encoders[use] == encoder)
 
@@ -156,6 +167,9 @@ class CorpusPlan:
 
     def table_settings(self) -> dict[str, Any]:
         settings = self.settings | {"attributes": [list(item) for item in self.settings["attributes"].items()]}
+        for use, model in self.models.items():
+            if isinstance(model, Folder):  # even one that is named like the paper's model may hold any weights
+                settings[f"{use}_encoder"] = self.settings[f"{use}_encoder"] | {"model": f"the folder {model.path}"}
         return {"name": self.name, "settings": settings, "splits": list(self.splits), "encoders": self.encoders}
 
 

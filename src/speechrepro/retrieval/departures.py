@@ -1,5 +1,6 @@
 """Where a run differs from the paper, from its settings and from what it found in its data."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ Setting = tuple[str, str, Any]  # stage, name, value
 
 # The corpus is licensed and the paper names no release, so its labels have no known checksum.
 FEWEST_MSP_ROWS = 20_000
+LIBRITTS_SPEAKERS = 247 + 904 + 40 + 39  # in the four subsets
 EXCLUDED_SPEAKERS_DIGEST = "021192ca0af01613"
 PAPER_GRID = {"widths": WIDTHS, "rates": RATES, "epochs": EPOCHS}
 
@@ -29,22 +31,34 @@ def find_departures(
         for stage, setting, value in _describe(settings, grid)
         if _words(value) != _words(papers.get(setting))
     ]
-    return [("panel", *row) for row in _data_departures(settings["format"], facts)] + changed
+    return [("panel", *row) for row in _data_departures(settings, facts)] + changed
 
 
-def _data_departures(format_: str, facts: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
-    if format_ == "libritts_p":
+def _data_departures(settings: dict[str, Any], facts: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    if settings["format"] == "libritts_p":
         if facts["metadata sha256"] != LIBRITTS_P_SHA256:
             yield "metadata SHA-256", facts["metadata sha256"], LIBRITTS_P_SHA256
         if facts["subsets"] != _words(LIBRITTS_SUBSETS):
             yield "LibriTTS-R subsets", facts["subsets"], _words(LIBRITTS_SUBSETS)
         if digest(facts["excluded speakers"]) != EXCLUDED_SPEAKERS_DIGEST:
             yield "excluded speakers", facts["excluded speakers"] or "none", "LibriTTS-P's list"
+        if settings.get("root"):  # downloads are held to their checksums
+            yield from _own_copy_departures(facts)
     elif facts["rows"] < FEWEST_MSP_ROWS:
         yield "labelled utterances", f"{facts['rows']:,}", f"a whole release, of over {FEWEST_MSP_ROWS:,}"
     distinct, total = facts["panel distinct recordings"], facts["panel utterances"]
     if distinct < 0.99 * total:  # a real corpus may repeat the odd clip
         yield "distinct recordings in the panel", f"{distinct:,} of {total:,}", "one for each utterance"
+
+
+def _own_copy_departures(facts: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    """A part of LibriTTS-R gives another panel. LibriTTS has the same layout and file names, and other audio."""
+    if facts["speakers with audio"] < LIBRITTS_SPEAKERS:
+        yield "speakers with audio", f"{facts['speakers with audio']:,}", f"{LIBRITTS_SPEAKERS:,}"
+    if facts["usable rows without audio"]:
+        yield "usable rows without audio", f"{facts['usable rows without audio']:,}", "none"
+    if not re.search("libri.?tts.?r(?![a-z])", facts["audio folder"], re.IGNORECASE):
+        yield "audio folder", facts["audio folder"], "LibriTTS_R"
 
 
 def _describe(settings: dict[str, Any], grid: dict[str, Any]) -> Iterator[Setting]:

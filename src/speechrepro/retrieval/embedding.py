@@ -31,6 +31,8 @@ class Embedder:
     def __init__(self, folder: Path, layers: Sequence[int], device: torch.device) -> None:
         self.layers = list(layers)
         self.encoder = _load_encoder(folder, LAST_LAYER if LAST_LAYER in layers else max(layers), device)
+        if max(layers) >= (count := self.encoder.layers):
+            raise InputError(f"{folder}: there is no layer {max(layers)}; this model has layers 0 to {count - 1}")
 
     def __call__(self, paths: Sequence[PathLike]) -> np.ndarray:
         """Float32 [recordings, layers, width]."""
@@ -43,8 +45,6 @@ class Embedder:
 
 def _load_encoder(folder: Path, last_layer: int, device: torch.device) -> Encoder:
     if is_speechbrain(folder):
-        if last_layer != LAST_LAYER:
-            raise InputError(f"{folder}: ECAPA-TDNN gives one embedding, so it takes no `layer`")
         return EcapaEncoder(folder, device)
     if not (folder / "config.json").exists():
         raise InputError(f"{folder}: not a model's folder; it has neither config.json nor hyperparams.yaml")

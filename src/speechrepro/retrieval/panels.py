@@ -107,6 +107,7 @@ def checked_panel(layout: Layout, draw: Draw, audio_cache: PathLike) -> tuple[pd
     panel, table = draw_panel(corpus, draw), corpus.table
     recordings = inspect_recordings(panel.path, audio_cache)
     first_rows: dict[str, int] = {}
+    first_heard: dict[str, int] = {}
     for row, path, recording in zip(panel.index, panel.path, recordings, strict=True):
         if recording.problem:
             table.complain(row, recording.problem)
@@ -114,6 +115,10 @@ def checked_panel(layout: Layout, draw: Draw, audio_cache: PathLike) -> tuple[pd
             table.complain(row, f"{path}: longer than an utterance's limit of {LONGEST_SECONDS} s")
         elif first_rows.setdefault(path, row) != row:
             table.complain(row, f"{path} is also the audio of row {first_rows[path]}")
+        elif layout.format == "table":  # the paper's corpora are taken as they are
+            first = first_heard.setdefault(recording.sha256, row)
+            if panel.role[first] != panel.role[row]:
+                table.complain(row, f"{path} is a copy of the audio of row {first}; the roles must not overlap")
     table.check()
     panel = panel.assign(seconds=[each.seconds for each in recordings], sha256=[each.sha256 for each in recordings])
     facts = corpus.facts | {

@@ -6,9 +6,9 @@ from typing import Any
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.planning import Estimate
-from speechrepro.core.sources import Hub, Source
+from speechrepro.core.sources import Source
 from speechrepro.retrieval import costs
-from speechrepro.retrieval.corpus_plan import CorpusPlan
+from speechrepro.retrieval.corpus_plan import USES, CorpusPlan
 from speechrepro.retrieval.paths import Paths
 from speechrepro.retrieval.schedule import learned_runs
 
@@ -53,7 +53,7 @@ class RetrievalPlan:
 
     @property
     def missing_packages(self) -> list[str]:
-        needed = any(isinstance(source, Hub) and source.repo.startswith("speechbrain/") for source in self.sources)
+        needed = any(corpus.is_ecapa(use) for corpus in self.corpora.values() for use in USES)
         if needed and find_spec("speechbrain") is None:
             return ['speechbrain, for ECAPA-TDNN: use `--sdm conda`, or `pip install ".[speechbrain]"` in the checkout']
         return []

@@ -3,6 +3,7 @@
 import csv
 import difflib
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import read_json
+from speechrepro.core.outputs import NEEDS_APOSTROPHE
 from speechrepro.retrieval.calibration import probability
 from speechrepro.retrieval.journal import read_arrays
 from speechrepro.retrieval.paths import Paths
@@ -128,7 +130,8 @@ def format_matches(matches: Sequence[Match], as_csv: bool = False) -> str:
         rows.append([str(rank), match.utterance, match.speaker, *numbers, match.path])
     if as_csv:
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
+        safe = ([re.sub(NEEDS_APOSTROPHE, "'", cell) for cell in row] for row in rows)
+        csv.writer(text, lineterminator="\n").writerows(safe)
         return text.getvalue()
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
