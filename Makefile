@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint test-cluster bench pin
+.PHONY: demo install test lint test-cluster bench pin graph
 
 demo: install
 	$(BIN)/snakemake --profile profiles/local --configfile config/demo.yaml --quiet rules
@@ -33,3 +33,6 @@ bench: install
 # Record the versions in .venv as those that `make install` takes.
 pin:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+graph: install
+	$(BIN)/snakemake --configfile config/demo.yaml --rulegraph | dot -Tsvg -Grankdir=LR > docs/images/workflow.svg
