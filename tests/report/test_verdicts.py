@@ -48,7 +48,9 @@ def test_the_first_stage_that_differs_is_named(run):
     run.move("retrieval", "value == 5591", 1)
     reasons = run.figures()["reason"]
     assert reasons[PRODUCT_NAME].endswith("the first stage that differs is encoders")
-    assert reasons["msp_podcast queries attributes=2 count"].endswith("is panel")
+    assert reasons["msp_podcast queries attributes=2 count"].endswith(
+        "is panel, which the paper does not fully specify"
+    )
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ def number(value: float, digits: int = 1) -> str:
 
 
 def interval(low: float, high: float, digits: int = 1) -> str:
-    return "" if math.isnan(low) else f"{number(low, digits)} to {number(high, digits)}"
+    """Empty if there is none, or if every resample agreed, which says nothing of the error."""
+    return f"{number(low, digits)} to {number(high, digits)}" if low < high else ""
 
 
 def crosstab(

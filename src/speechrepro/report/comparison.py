@@ -12,7 +12,7 @@ from speechrepro.report.tolerances import Row, tolerance
 
 MATCH, DIFFERS, NOT_COMPARABLE, NOT_RUN = VERDICTS = ("match", "differs", "not comparable", "not run")
 COLUMNS = ["study", "figure", "published", "regenerated", "verdict", "reason", "tolerance", "stage"]
-COLUMNS += ["published_low", "published_high"]
+COLUMNS += ["published_low", "published_high", "table", *dict.fromkeys(key for keys in KEYS.values() for key in keys)]
 STAGE_OF_METRIC = {"count": "panel", "prevalence": "panel", "auroc": "encoders", "ece": "calibration"}
 
 
@@ -26,15 +26,16 @@ def compare(published: pd.DataFrame, results: Results) -> pd.DataFrame:
     rows = []
     for figure in published.to_dict("records"):
         study = "speechglue" if figure["table"] == "speechglue" else "retrieval"
-        row = {"study": study, "figure": figure["figure"], "published": figure["value"]}
+        row = figure | {"study": study, "published": figure["value"]}
         row |= {"published_low": figure["ci_low"], "published_high": figure["ci_high"]}
         row["stage"] = STAGE_OF_METRIC.get(figure["metric"], "composers") if study == "retrieval" else ""
         rows.append(row | _judge(figure, regenerated.get((figure["table"], figure["figure"])), results))
     comparison = pd.DataFrame(rows, columns=COLUMNS)
     differing = comparison[(comparison["verdict"] == DIFFERS) & (comparison["study"] == "retrieval")]
-    for _, rows_of_corpus in differing.groupby(published["corpus"]):
+    for _, rows_of_corpus in differing.groupby("corpus"):
         first = min(rows_of_corpus["stage"], key=departures.STAGES.index)
-        comparison.loc[rows_of_corpus.index, "reason"] += f"; the first stage that differs is {first}"
+        hint = ", which the paper does not fully specify" if first == "panel" else ""
+        comparison.loc[rows_of_corpus.index, "reason"] += f"; the first stage that differs is {first}{hint}"
     return comparison
 
 

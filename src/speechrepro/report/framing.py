@@ -10,6 +10,7 @@ from speechrepro.report.results import Results
 from speechrepro.report.verdicts import TITLES
 
 GROUPS = {"hardware": "Hardware", "packages": "Package versions", "downloads": "Models and corpora"}
+SHORTEST_SAMPLED_SECONDS = 2  # Snakemake sees a shorter job only as it starts
 
 
 def verdict_blocks(results: Results) -> Iterator[Block]:
@@ -45,7 +46,9 @@ def _figures(title: str, figures: pd.DataFrame, folded: bool) -> Table:
 
 def provenance_blocks(results: Results) -> Iterator[Block]:
     studies = [study for study in TITLES if study in results]
-    deviations = [(TITLES[s], text) for s in studies for item, text in results.facts(s).items() if "deviation " in item]
+    deviations = [
+        (TITLES[s], text) for s in studies for item, text in results.facts(s).items() if item.startswith("deviation ")
+    ]
     if deviations:
         rows = pd.DataFrame(deviations, columns=["study", "deviation"])
         yield listing("Known deviations from the papers", rows, "These hold for every run, and leave it comparable.")
@@ -57,7 +60,8 @@ def provenance_blocks(results: Results) -> Iterator[Block]:
     costs = results["resources"]
     shown = costs[["rule"]].assign(jobs=costs["jobs"].astype(str), seconds=costs["seconds"].map(number))
     shown["longest job"] = costs["longest"].map(number)
-    shown["peak MB"] = [number(megabytes, 0) if megabytes > 0 else "" for megabytes in costs["peak_mb"]]
+    sampled = (costs["longest"] >= SHORTEST_SAMPLED_SECONDS) & (costs["peak_mb"] > 0)
+    shown["peak MB"] = costs["peak_mb"].map("{:,.0f}".format).where(sampled, "")
     caption = "Each job's last run in this folder. Memory is sampled, so a short peak can be missed."
     yield listing("Time and memory", shown, caption, labels=1)
     for group, title in GROUPS.items():
@@ -65,5 +69,5 @@ def provenance_blocks(results: Results) -> Iterator[Block]:
     for study in studies:
         facts = results[f"{study}_provenance"]
         yield listing(
-            f"{TITLES[study]}: data and settings", facts[~facts["item"].str.contains("deviation ")], folded=True
+            f"{TITLES[study]}: data and settings", facts[~facts["item"].str.startswith("deviation ")], folded=True
         )

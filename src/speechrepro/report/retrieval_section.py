@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from speechrepro.report.beside import with_cells, with_published
+from speechrepro.report.beside import only_published, with_cells, with_published
 from speechrepro.report.blocks import Block, Plot, crosstab
 from speechrepro.report.figures import COLOURS, add_legend, error_bars, panels
 from speechrepro.report.results import Results
@@ -23,12 +23,14 @@ NAMES |= {"slope_only": "slope only", "intercept_only": "intercept only", "full_
 GAINS = (
     ("scales", "Figure 2: what repairs the scales", "input", "", "uncalibrated", "figure_2"),
     ("budgets", "Figure 3(a): training budgets", "budget", "share of training queries", "calibrated", "figure_3a"),
-    ("matched", "Figure 3(b): training on the evaluation's templates", "composer", "", "calibrated", "figure_3b"),
+    ("matched", "Figure 3(b): training on the evaluation's templates", "column", "", "calibrated", "figure_3b"),
 )
 
 
 def blocks(results: Results) -> Iterator[Block]:
-    rows = with_published(results, "retrieval").replace({"input": NAMES, "composer": NAMES})
+    rows, others = with_published(results, "retrieval"), only_published(results, "retrieval")
+    rows = pd.concat([rows, others[others["experiment"].isin(rows["experiment"])]], ignore_index=True)
+    rows = rows.fillna({"note": ""}).replace({"input": NAMES, "composer": NAMES})
     rows["column"] = rows["corpus"] + ", " + rows["attributes"] + " attributes"
     parts = dict(tuple(rows.groupby("experiment")))
     if "composers" in parts:
@@ -37,11 +39,11 @@ def blocks(results: Results) -> Iterator[Block]:
         yield crosstab("Table 1: composers", table, ["input", "composer"], "column", caption, "retrieval_table_1")
     for experiment, title, along, label, baseline, name in GAINS:
         if experiment in parts:
-            caption = f"Points of nAP over {baseline} Product, with 95% intervals."
+            caption = f"Points of nAP over {baseline} Product, with 95% intervals. Hollow marks are the paper's."
             if notes := "; ".join(filter(None, parts[experiment]["note"].unique())):
                 caption += f" Points left out: {notes}."
             yield Plot(title, _gains(parts[experiment], along, label), caption, f"retrieval_{name}")
-            keys = list(dict.fromkeys(["composer", along]))
+            keys = ["composer"] if along == "column" else ["composer", along]
             table = with_cells(parts[experiment], 2)
             yield crosstab(f"{title}, in numbers", table, keys, "column", caption, f"retrieval_{name}", folded=True)
     if "priors" in parts:
@@ -62,14 +64,18 @@ def blocks(results: Results) -> Iterator[Block]:
 
 
 def _gains(rows: pd.DataFrame, along: str, label: str) -> Figure:
-    figure, axes = panels(rows["column"].nunique())
-    for panel, (title, of_panel) in zip(axes, rows.groupby("column", sort=False), strict=True):
+    groups = [("", rows)] if along == "column" else list(rows.groupby("column", sort=False))
+    figure, axes = panels(len(groups))
+    if along == "column":
+        figure.set_figwidth(max(figure.get_figwidth(), 1.15 * rows["column"].nunique()))
+    for panel, (title, of_panel) in zip(axes, groups, strict=True):
         steps = list(of_panel[along].unique())
         steps = sorted(steps, key=float) if along == "budget" else steps
         for place, (composer, line) in enumerate(of_panel.groupby("composer", sort=False)):
             x = line[along].map(steps.index) + 0.2 * place - 0.1 * (of_panel["composer"].nunique() - 1)
             style: dict[str, Any] = {"color": COLOURS[place], "linestyle": "none", "capsize": 2}
-            panel.errorbar(x, line["value"], error_bars(line), marker="o", label=composer, **style)
+            if line["value"].notna().any():
+                panel.errorbar(x, line["value"], error_bars(line), marker="o", label=composer, **style)
             if line["published"].notna().any():
                 bars = error_bars(line, "published", "published_low", "published_high")
                 panel.errorbar(

@@ -42,6 +42,7 @@ def blocks(results: Results) -> Iterator[Block]:
         yield _effects(effects)
 
     levels = original[(original["feature"] != "all") & (original["metric"] == "wer")]
+    levels = levels[levels.groupby("feature")["level"].transform("nunique") > 1]
     if len(levels):
         caption = f"Pooled WER with 95% intervals, for up to {MOST_LEVELS} levels. Brackets count the recordings."
         yield Plot("Errors by feature", _by_feature(levels), caption, "transcription_features")

@@ -41,14 +41,14 @@ def answer(results: Results, study: str) -> str:
     if study == "transcription":
         return "The study publishes no figures to compare with"
     if len(differing):
-        stage = min(differing["stage"], key=lambda name: ("", *STAGES).index(name))
-        return f"Does not reproduce: {len(differing)} of {len(differing) + matching} comparable figures differ" + (
-            stage and f", first at the {stage} stage"
-        )
+        stage = min(differing["stage"], key=("", *STAGES).index)
+        where = stage and f", first at the {stage} stage"
+        return f"Does not reproduce: {len(differing)} of {len(differing) + matching} comparable figures differ{where}"
     if len(failing):
         return "Does not reproduce: a claim fails under the paper's settings"
     if matching == len(figures):
         return f"Reproduces: all {matching} figures match"
     if matching:
         return f"{matching} of {len(figures)} figures could be compared, and those match"
-    return "Not run" if (figures["verdict"] == comparison.NOT_RUN).all() else "No figure is comparable with the paper's"
+    ran = (results["claims"]["study"] == study).any()
+    return "No figure is comparable with the paper's" if ran else "Not run"

@@ -16,6 +16,12 @@ FEWEST_MSP_ROWS = 20_000
 LIBRITTS_SPEAKERS = 247 + 904 + 40 + 39  # in the four subsets
 EXCLUDED_SPEAKERS_DIGEST = "021192ca0af01613"
 PAPER_GRID = {"widths": WIDTHS, "rates": RATES, "epochs": EPOCHS}
+# These hold for every run, and leave it comparable.
+DEVIATIONS = (
+    "The paper names no release of MSP-Podcast, nor how it spelled ids, so that panel may not be the authors'.",
+    "The pairs behind prevalence and AUROC, the order of training queries and the bootstrap are drawn afresh.",
+    "Calibration is fitted to convergence, where the authors stopped at scikit-learn's default tolerance.",
+)
 
 
 def find_departures(

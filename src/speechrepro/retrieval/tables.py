@@ -9,7 +9,7 @@ import pandas as pd
 
 from speechrepro.core.files import read_json, write_json
 from speechrepro.core.outputs import write_table
-from speechrepro.retrieval.departures import find_departures
+from speechrepro.retrieval.departures import DEVIATIONS, find_departures
 from speechrepro.retrieval.event_tables import MEASURES, Events
 from speechrepro.retrieval.journal import read_arrays
 from speechrepro.retrieval.nap_tables import TOO_SMALL, Naps, Row, contrast_rows, experiment_rows
@@ -42,6 +42,7 @@ def write_tables(settings: dict[str, Any]) -> None:
     rows: dict[str, list[Row]] = defaultdict(list)
     synthetic = any(corpus["settings"]["format"] == "demo" for corpus in corpora)
     rows["retrieval_provenance"].append({"item": "synthetic", "value": str(synthetic).lower()})
+    rows["retrieval_provenance"] += [{"item": f"deviation {n}", "value": text} for n, text in enumerate(DEVIATIONS, 1)]
     for corpus in corpora:
         for table, found in _corpus_rows(corpus, settings, paths):
             rows[table] += [{"corpus": corpus["name"]} | row for row in found]
