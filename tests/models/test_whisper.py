@@ -1,14 +1,17 @@
+import numba
 import numpy as np
 import pytest
 import torch
 import transformers
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from whisper.audio import N_SAMPLES, log_mel_spectrogram
 
 from speechrepro.core.audio import SAMPLE_RATE, read_audio
 from speechrepro.core.errors import InputError
 from speechrepro.models import dense
-from speechrepro.models.whisper import DecodingOptions, load_engine
+from speechrepro.models.whisper import ENGINES, DecodingOptions, load_engine
+from speechrepro.models.whisper_checkpoint import read_weights
 from speechrepro.models.whisper_fast import FastEngine, fastest_arithmetic, float_arithmetic
 from speechrepro.models.whisper_network import Arithmetic, FloatLinear, FloatMemory, Step
 from speechrepro.models.whisper_search import log_mel
@@ -112,8 +115,36 @@ def test_silence_and_a_blip_give_next_to_nothing(tiny):
     assert all(len(text.split()) <= 20 for text in transcripts.values())
 
 
+def test_pytorch_weights_load_as_safetensors_do(tmp_path):
+    model = random_checkpoint(tmp_path / "new")
+    model.config.save_pretrained(tmp_path)
+    torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
+    torch.testing.assert_close(read_weights(tmp_path), read_weights(tmp_path / "new"), atol=0, rtol=0)
+    assert all(load_engine(name, tmp_path, CPU, SPANISH) for name in ENGINES)
+
+
+def test_integer_kernels_are_not_chosen_when_numba_compiles_for_a_generic_cpu(monkeypatch):
+    monkeypatch.setattr(numba.config, "CPU_FEATURES", "")
+    assert fastest_arithmetic(CPU).name == "float32"
+
+
+def test_cuda_decodes_without_cudnns_attention(monkeypatch, tmp_path):
+    monkeypatch.setitem(ENGINES, "fast", lambda *_: torch.backends.cuda.cudnn_sdp_enabled())
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):  # puts the setting back afterwards
+        assert load_engine("fast", tmp_path, torch.device("cuda"), SPANISH) is False
+
+
 @pytest.mark.parametrize("engine", ["openai", "fast"])
 def test_an_english_only_checkpoint_refuses_spanish(tmp_path, engine):
     random_checkpoint(tmp_path, vocab_size=51864)
     with pytest.raises(InputError, match="English-only"):
         load_engine(engine, tmp_path, CPU, SPANISH)
+
+
+@pytest.mark.parametrize(("bands", "vocabulary", "language"), [(80, 51864, "en"), (128, 51866, None)])
+def test_the_engines_agree_on_the_english_only_and_large_v3_layouts(tmp_path, bands, vocabulary, language):
+    random_checkpoint(tmp_path, num_mel_bins=bands, vocab_size=vocabulary, max_target_positions=48)
+    options, recordings = DecodingOptions(language, temperatures=(0.0, 0.4)), [("noise", noise(40))]
+    expected = dict(load_engine("openai", tmp_path, CPU, options).transcribe(recordings))
+    assert expected["noise"]
+    assert dict(FastEngine(tmp_path, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected

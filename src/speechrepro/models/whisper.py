@@ -68,4 +68,9 @@ DEFAULT_ENGINE = "fast"
 
 def load_engine(name: str, folder: Path, device: torch.device, options: DecodingOptions) -> Engine:
     """Load the checkpoint in `folder`, which has the hub's layout, into the named engine."""
+    if device.type == "cuda":
+        import torch
+
+        # cuDNN's attention builds a plan for each new shape, and every token gives the text a new length.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     return ENGINES[name](Path(folder), device, options)

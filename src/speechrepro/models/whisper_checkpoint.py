@@ -1,6 +1,5 @@
 """Read a Whisper checkpoint in the hub's layout under openai-whisper's names."""
 
-import json
 import re
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from safetensors.torch import load_file
 from whisper.model import ModelDimensions
 
 from speechrepro.core.errors import InputError
+from speechrepro.models.whisper_folder import ENGLISH_ONLY, WITH_CANTONESE, read_config, weight_files
 
 RENAMES = (
     (r"^model\.", ""),
@@ -32,10 +32,8 @@ RENAMES = (
 TIED_OUTPUT = "proj_out.weight"  # a copy of the token embedding, in some fine-tuned checkpoints
 
 
-def read_dimensions(folder: Path) -> ModelDimensions:
-    config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    if config.get("model_type") != "whisper":
-        raise InputError(f"{folder}: a {config.get('model_type')} checkpoint, not Whisper")
+def read_dimensions(folder: Path, language: str | None) -> ModelDimensions:
+    config = read_config(folder, language)
     return ModelDimensions(
         n_mels=config["num_mel_bins"],
         n_audio_ctx=config["max_source_positions"],
@@ -52,9 +50,10 @@ def read_dimensions(folder: Path) -> ModelDimensions:
 
 def read_weights(folder: Path) -> dict[str, torch.Tensor]:
     """Every tensor, memory-mapped, in the precision that it was saved in."""
-    weights = {}
-    for file in _weight_files(folder):
-        weights.update(load_file(file))
+    weights: dict[str, torch.Tensor] = {}
+    for file in weight_files(folder):
+        is_pickle = file.suffix == ".bin"
+        weights.update(torch.load(file, "cpu", weights_only=True, mmap=True) if is_pickle else load_file(file))
     output = weights.pop(TIED_OUTPUT, None)
     weights = {_renamed(name): tensor for name, tensor in weights.items()}
     if output is not None:
@@ -64,31 +63,15 @@ def read_weights(folder: Path) -> dict[str, torch.Tensor]:
     return weights
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    whole, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-    if whole.exists():
-        return [whole]
-    if index.exists():
-        shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
-        return [folder / shard for shard in sorted(set(shards))]
-    raise InputError(f"{folder}: no model.safetensors; save the model with save_pretrained()")
-
-
 def _renamed(name: str) -> str:
     for pattern, replacement in RENAMES:
         name = re.sub(pattern, replacement, name)
     return name
 
 
-def check_language(dimensions: ModelDimensions, language: str | None, folder: Path) -> None:
-    """openai-whisper ignores the language of an English-only model, and would write English."""
-    if not is_multilingual(dimensions) and language not in (None, "en"):
-        raise InputError(f"{folder}: an English-only checkpoint cannot transcribe '{language}'")
-
-
 def is_multilingual(dimensions: ModelDimensions) -> bool:
-    return bool(dimensions.n_vocab >= 51865)
+    return bool(dimensions.n_vocab != ENGLISH_ONLY)
 
 
 def count_languages(dimensions: ModelDimensions) -> int:
-    return 100 if dimensions.n_vocab > 51865 else 99  # large-v3 added Cantonese
+    return 100 if dimensions.n_vocab == WITH_CANTONESE else 99

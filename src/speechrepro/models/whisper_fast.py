@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numba
 import torch
+from numba.core.codegen import get_host_cpu_features
 
 from speechrepro.models.whisper import DecodingOptions, Recordings
-from speechrepro.models.whisper_checkpoint import check_language, read_dimensions, read_weights
+from speechrepro.models.whisper_checkpoint import read_dimensions, read_weights
 from speechrepro.models.whisper_network import Arithmetic, FloatLinear, FloatMemory, Network, Step
 from speechrepro.models.whisper_search import Search, Steps, log_mel
 
@@ -17,8 +19,14 @@ def float_arithmetic(device: torch.device) -> Arithmetic:
     return Arithmetic(name, getattr(torch, name), FloatLinear, FloatMemory, recordings_at_once=1)
 
 
+def _compiles_vnni() -> bool:
+    """Asks numba and not the CPU: under NUMBA_CPU_NAME=generic, LLVM would abort on the kernels."""
+    features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    return "+avx512vnni" in (get_host_cpu_features() if features is None else features)
+
+
 def fastest_arithmetic(device: torch.device) -> Arithmetic:
-    if device.type != "cpu" or not torch.cpu._is_vnni_supported():
+    if device.type != "cpu" or not _compiles_vnni():
         return float_arithmetic(device)
     from speechrepro.models.whisper_int8 import Int8Linear, Int8Memory
 
@@ -29,8 +37,7 @@ class FastEngine:
     def __init__(
         self, folder: Path, device: torch.device, options: DecodingOptions, arithmetic: Arithmetic | None = None
     ) -> None:
-        dimensions = read_dimensions(folder)
-        check_language(dimensions, options.language, folder)
+        dimensions = read_dimensions(folder, options.language)
         self.network = Network(dimensions, read_weights(folder), device, arithmetic or fastest_arithmetic(device))
         self.options, self.precision = options, self.network.arithmetic.name
 

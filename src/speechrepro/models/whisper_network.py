@@ -10,6 +10,7 @@ from torch.nn import functional
 from whisper.model import ModelDimensions
 
 from speechrepro.models.dense import Dense
+from speechrepro.models.whisper_folder import HEAD_WIDTH
 
 Norm = tuple[Tensor, Tensor]
 Layer = Callable[[Tensor], Tensor]
@@ -52,7 +53,7 @@ class FloatMemory:
 
 
 def _by_head(rows: Tensor) -> Tensor:
-    return rows.view(1, len(rows), -1, 64).transpose(1, 2)  # every Whisper has heads of 64
+    return rows.view(1, len(rows), -1, HEAD_WIDTH).transpose(1, 2)
 
 
 def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -131,7 +132,7 @@ class Network:
             x += block.narrow(block.widen(x))
         return Window(
             [memory(block.remember(x), size.n_text_head) for block in self.decoder],
-            [x.new_empty(1, 2 * size.n_text_head, size.n_text_ctx, 64) for _ in self.decoder],
+            [x.new_empty(1, 2 * size.n_text_head, size.n_text_ctx, HEAD_WIDTH) for _ in self.decoder],
         )
 
     def decode(self, steps: Sequence[Step]) -> Sequence[Tensor]:

@@ -9,11 +9,11 @@ import torch
 from whisper.model import Whisper
 
 from speechrepro.models.whisper import DecodingOptions, Recordings
-from speechrepro.models.whisper_checkpoint import check_language, read_dimensions, read_weights
+from speechrepro.models.whisper_checkpoint import read_dimensions, read_weights
 
 
-def load_model(folder: Path) -> Whisper:
-    model = Whisper(read_dimensions(folder))
+def load_model(folder: Path, language: str | None = None) -> Whisper:
+    model = Whisper(read_dimensions(folder, language))
     weights = {name: tensor.float() for name, tensor in read_weights(folder).items()}
     model.load_state_dict(weights, assign=True)
     return model.eval()
@@ -21,8 +21,7 @@ def load_model(folder: Path) -> Whisper:
 
 class OpenAIEngine:
     def __init__(self, folder: Path, device: torch.device, options: DecodingOptions) -> None:
-        check_language(read_dimensions(folder), options.language, folder)
-        self.model = load_model(folder).to(device)
+        self.model = load_model(folder, options.language).to(device)
         self.options, self.precision = options, "float16" if device.type == "cuda" else "float32"
 
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:

@@ -10,8 +10,7 @@ from speechrepro.core.seeds import seed_from
 WINDOW_SECONDS = 30
 BATCH_SECONDS = 3600
 MOST_BATCHES = 128
-MILLION_PARAMETERS = {"tiny": 39, "base": 74, "small": 244, "medium": 769}
-LARGEST = 1550
+MILLION_PARAMETERS = {"tiny": 39, "base": 74, "small": 244, "medium": 769, "turbo": 809, "large": 1550}
 # Seconds of work per second of song for whisper-small, scaled by size for the others. The GPU's is a guess.
 CPU_SECONDS, GPU_SECONDS = 0.7, 0.05
 
@@ -39,12 +38,13 @@ def share_out(items: Sequence[Item], batch_seconds: float = BATCH_SECONDS) -> di
     return dict(sorted(batches.items()))
 
 
-def million_parameters(model: str) -> int:
-    """From the checkpoint's name, since it may not be downloaded yet; the largest if the name does not tell."""
-    sizes = re.findall("|".join([*MILLION_PARAMETERS, "large"]), model.rstrip("/").rpartition("/")[2].lower())
-    return max((MILLION_PARAMETERS.get(size, LARGEST) for size in sizes), default=LARGEST)
+def million_parameters(hub_name: str) -> int:
+    """From the words of the name, since the checkpoint may not be downloaded yet; the largest if they do not tell."""
+    words = re.findall("[a-z]+", hub_name.rpartition("/")[2].lower())
+    sizes = [MILLION_PARAMETERS[word] for word in words if word in MILLION_PARAMETERS]
+    return max(sizes, default=MILLION_PARAMETERS["large"])
 
 
-def work_seconds(model: str, items: Iterable[Item], device: str) -> float:
-    size = million_parameters(model) / MILLION_PARAMETERS["small"]
+def work_seconds(millions: float, items: Iterable[Item], device: str) -> float:
+    size = millions / MILLION_PARAMETERS["small"]
     return decoded_seconds(items) * (CPU_SECONDS * size if device == "cpu" else GPU_SECONDS * math.sqrt(size))

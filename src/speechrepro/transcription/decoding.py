@@ -15,6 +15,7 @@ from speechrepro.core.files import PathLike, digest, file_sha256, read_json, wri
 from speechrepro.core.outputs import write_table
 from speechrepro.core.progress import progress
 from speechrepro.models.whisper import DecodingOptions, load_engine
+from speechrepro.models.whisper_folder import weight_files
 from speechrepro.transcription.degradation import degrade
 
 
@@ -22,7 +23,7 @@ def decode_batch(step: dict[str, Any], device: str, output: PathLike) -> None:
     """Transcribe each (path, condition) of the settings that the store lacks, and write them all as a table."""
     settings = step["settings"]
     folder, options = Path(settings["folder"]), DecodingOptions(**settings["options"])
-    weights = [file_sha256(file) for file in _model_files(folder)]
+    weights = [file_sha256(file) for file in (folder / "config.json", *weight_files(folder))]
     shelf = Path(settings["store"]) / digest(weights, settings["engine"], asdict(options), step["code"])
     hashes = {path: file_sha256(path) for path in {item["path"] for item in settings["items"]}}
     items = [{"path": i["path"], "sha256": hashes[i["path"]], "condition": i["condition"]} for i in settings["items"]]
@@ -36,10 +37,6 @@ def decode_batch(step: dict[str, Any], device: str, output: PathLike) -> None:
             write_json({"hypothesis": text, "device": f"{chosen.type} {engine.precision}"}, shelf / f"{key}.json")
     rows = [{**item, **read_json(shelf / f"{_key(item)}.json"), "weights": digest(weights)} for item in items]
     write_table(pd.DataFrame(rows), output)
-
-
-def _model_files(folder: Path) -> list[Path]:
-    return [folder / "config.json", *sorted(folder.glob("model*.safetensors"))]
 
 
 def _key(item: dict[str, str]) -> str:

@@ -1,16 +1,16 @@
 """What the workflow needs to know before any job: the user's files are checked here, all at once."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import digest, file_sha256, read_json
+from speechrepro.core.files import digest, file_sha256
 from speechrepro.core.planning import Estimate
 from speechrepro.core.sources import Folder, Hub, Source, model_source
 from speechrepro.models.voices import voice_source
+from speechrepro.models.whisper_folder import count_parameters, read_config, weight_files
 from speechrepro.transcription.batches import Item, million_parameters, share_out, work_seconds
 from speechrepro.transcription.degradation import list_conditions
 from speechrepro.transcription.sheet import read_sheet
@@ -32,6 +32,7 @@ NO_SHEET = (
 class Model:
     name: str
     source: Hub | Folder
+    million_parameters: float
 
 
 @dataclass(frozen=True)
@@ -110,14 +111,15 @@ class TranscriptionPlan:
 
     def decode_threads(self, model: str) -> int:
         """The fast engine's integer kernels use one core; small models gain more from running side by side."""
-        return 4 if million_parameters(self.models[model].name) > 500 else 1
+        return 4 if self.models[model].million_parameters > 500 else 1
 
     def decode_megabytes(self, model: str, batch: str) -> float:
         longest = max(item.seconds for item in self.batches[batch])
-        return 2500 + 12 * million_parameters(self.models[model].name) + 0.8 * longest
+        return 2500 + 12 * self.models[model].million_parameters + 0.8 * longest
 
     def decode_minutes(self, model: str, batch: str) -> float:
-        return 10 + 2 * work_seconds(self.models[model].name, self.batches[batch], self.config["device"]) / 60
+        size = self.models[model].million_parameters
+        return 10 + 2 * work_seconds(size, self.batches[batch], self.config["device"]) / 60
 
     @property
     def transcripts(self) -> int:
@@ -125,11 +127,11 @@ class TranscriptionPlan:
 
     def estimate(self) -> Estimate:
         items = [item for batch in self.batches.values() for item in batch]
-        names = [model.name for model in self.models.values()]
+        sizes = [model.million_parameters for model in self.models.values()]
         return Estimate(
             speech_hours=sum(item.seconds for item in items) / 3600,
-            disk_gb=sum(map(million_parameters, names)) * 4e-3 + self.transcripts * 1e-5,
-            gpu_hours=sum(work_seconds(name, items, "cuda") for name in names) / 3600,
+            disk_gb=sum(sizes) * 4e-3 + self.transcripts * 1e-5,
+            gpu_hours=sum(work_seconds(size, items, "cuda") for size in sizes) / 3600,
             cpu_hours=(10 + self.transcripts * 0.01) / 3600,
             basis="lengths from the sheet's audio, once per degradation; whisper-small assumed to decode 20 times "
             "faster than real time on a GPU (not measured), and the others scaled by their size",
@@ -173,11 +175,9 @@ def _key(model: Model) -> str:
 def _model(name: str, language: str) -> Model:
     source = model_source(name)
     if isinstance(source, Folder):
-        folder, kind = Path(source.path), None
-        with suppress(OSError, ValueError):
-            kind = read_json(folder / "config.json").get("model_type")
-        if kind != "whisper" or not any(folder.glob("model*.safetensors")):
-            raise InputError(f"{name}: needs a Whisper config.json and model.safetensors, as save_pretrained() writes")
-    elif source.repo.endswith(".en") and language != "en":
+        config = read_config(Path(source.path), language)
+        weight_files(Path(source.path))
+        return Model(name, source, count_parameters(config) / 1e6)
+    if source.repo.endswith(".en") and language != "en":
         raise InputError(f"{name}: an English-only checkpoint cannot transcribe '{language}'")
-    return Model(name, source)
+    return Model(name, source, million_parameters(source.repo))
