@@ -106,6 +106,12 @@ def test_statistics_agree_with_scipy():
     assert ranks.holm(np.array([0.04, 0.01, 0.03])) == pytest.approx([0.06, 0.03, 0.06])
 
 
+def test_a_group_effect_on_a_large_sheet_has_a_narrow_interval():
+    sex = pd.Series(np.repeat(["male", "female"], 20_000))
+    effect, low, high = ranks.effect_size(sex, 2 * (sex == "male") + np.random.default_rng(0).normal(size=len(sex)))
+    assert effect - 0.01 < low < effect < high < effect + 0.01
+
+
 def test_intervals_cover_the_true_rate_with_ten_recordings(spellings):
     random, empty = np.random.default_rng(0), compare("", "", spellings)[0]
     counts = {}

@@ -39,6 +39,13 @@ def test_worked_normalisations(text, expected):
 def test_numbers_follow_the_language():
     assert normalise("21", "en") == "twenty one"
     assert normalise("21", "eu") == "21"
+    assert normalise("3,5", "it") == "tre virgola cinque"
+
+
+@pytest.mark.parametrize("language", ["am", "fa", "id", "it", "kn", "te", "vi"])
+def test_no_number_in_a_transcript_stops_the_scoring(language):
+    for number in ("1999", "3,5", "123456789012.5", "999999999999999"):
+        assert normalise(number, language)
 
 
 @quick
@@ -112,14 +119,15 @@ def test_a_bad_spelling_table_names_every_row(tmp_path):
 
 
 def test_culture_words(tmp_path, spellings):
-    (path := tmp_path / "words.txt").write_text("# places and things\r\nTriana\r\nduquelas; Cádiz\r\n", "utf-16")
+    (path := tmp_path / "words.txt").write_text("# places and things\r\nTriana\r\nduquelas;\r\nCádiz\r\n", "utf-16")
     listed = read_word_list(path, "es")
     assert culture_share("de cádiz a triana de triana", listed) == 2 / 4
     counts, _ = compare("de cádiz a triana de triana", "de cádiz a diana de triana", spellings, listed)
     assert rates(counts)["culture_recall"] == pytest.approx(200 / 3)
-    path.write_text("Triana\nPuerto de Santa María\n", "utf-8")
-    with pytest.raises(InputError, match="line 2"):
-        read_word_list(path, "es")
+    for line in ("Puerto de Santa María", "duquela,pena"):
+        path.write_text(f"Triana\n{line}\n", "utf-8")
+        with pytest.raises(InputError, match="line 2"):
+            read_word_list(path, "es")
 
 
 def test_a_chorus_is_no_loop_even_when_misheard():

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import ncfdtr, ncfdtrinc, ndtri
+from scipy.optimize import brentq
+from scipy.special import ncfdtr, ndtri
 
 ENOUGH_EXCEEDANCES = 100
 SHUFFLES_AT_ONCE = 500
@@ -43,9 +44,18 @@ def effect_size(feature: pd.Series, wer: pd.Series) -> tuple[float, float, float
     groups, share = feature.nunique(), min(float(explained(feature, ranks)), 1 - 1e-12)
     epsilon, freedom = np.sqrt(beyond_chance(share, size, groups)), (groups - 1, size - groups)
     ratio = min(share / (1 - share) * freedom[1] / freedom[0], 1e3 * size / freedom[0])
-    shifts = [ncfdtrinc(*freedom, p, ratio) if ncfdtr(*freedom, 0, ratio) > p else 0 for p in (0.975, 0.025)]
+    shifts = [_noncentrality(ratio, freedom, p) for p in (0.975, 0.025)]
     low, high = (np.sqrt(shift / (shift + size)) for shift in shifts)
     return epsilon, min(low, epsilon), max(high, epsilon)
+
+
+def _noncentrality(ratio: float, freedom: tuple[int, int], p: float) -> float:
+    """The shift that makes `ratio` the F distribution's quantile p. SciPy's ncfdtrinc stops at 10,000."""
+
+    def excess(shift: float) -> float:
+        return float(np.nan_to_num(ncfdtr(*freedom, shift, ratio))) - p  # NaN far into the lower tail
+
+    return float(brentq(excess, 0, 4 * ratio * freedom[0] + 100)) if excess(0) > 0 else 0.0
 
 
 def permutation_p(feature: pd.Series, wer: pd.Series, most_shuffles: int, seed: int) -> float:

@@ -14,6 +14,7 @@ NUMBER = re.compile(
     r"|(?P<whole>\d+)(?P<ordinal>\.?[ºª])?"
 )
 MOST_DIGITS = 15
+BROKEN_LANGUAGES = ("am",)  # num2words fails on 1999 in Amharic, and never returns on larger numbers
 
 
 def normalise(text: str, language: str) -> str:
@@ -26,7 +27,7 @@ def normalise(text: str, language: str) -> str:
 
 
 def spells_numbers(language: str) -> bool:
-    return language in CONVERTER_CLASSES
+    return language in CONVERTER_CLASSES and language not in BROKEN_LANGUAGES
 
 
 @cache
@@ -37,14 +38,21 @@ def _letter_or_space(character: str) -> str:
 
 def _spelled(number: re.Match[str], language: str) -> str:
     digits = re.sub(r"\D", "", number[0])
-    if number["decimal"]:
-        words = num2words(number[0].replace(",", "."), lang=language)
-        words = words.replace("punto", "coma") if language == "es" and "," in number[0] else words
-    elif len(digits) > MOST_DIGITS or int(digits[0]) == 0:
-        words = " ".join(num2words(int(digit), lang=language) for digit in digits)
-    elif number["ordinal"] and language == "es" and len(digits) <= 3:
-        words = num2words(int(digits), lang=language, to="ordinal")
-        words = re.sub(r"o\b", "a", words) if "ª" in number[0] else words
-    else:
-        words = num2words(int(digits), lang=language)
+    try:
+        words = _as_one_number(number, digits, language)
+    except Exception:  # each of num2words' languages fails in its own way on a number that it cannot say
+        words = ""
+    words = words or " ".join(num2words(int(digit), lang=language) for digit in digits)
     return f" {words} ".translate(dict.fromkeys(map(ord, JOINERS)))
+
+
+def _as_one_number(number: re.Match[str], digits: str, language: str) -> str:
+    """Empty for digits that are read one by one."""
+    if number["decimal"]:
+        words: str = num2words(float(number[0].replace(",", ".")), lang=language)
+        return words.replace("punto", "coma") if language == "es" and "," in number[0] else words
+    if len(digits) > MOST_DIGITS or int(digits[0]) == 0:
+        return ""
+    is_ordinal = number["ordinal"] and language == "es" and len(digits) <= 3
+    words = num2words(int(digits), lang=language, to="ordinal" if is_ordinal else "cardinal")
+    return re.sub(r"o\b", "a", words) if is_ordinal and "ª" in number[0] else words

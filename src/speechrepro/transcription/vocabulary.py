@@ -70,16 +70,13 @@ def read_spellings(path: PathLike, language: str) -> Spellings:
 
 
 def read_word_list(path: PathLike, language: str) -> frozenset[str]:
-    """Words without accents. Lines, commas, semicolons or tabs part them, and # starts a comment."""
+    """Words without accents. One to a line, since a second may be its meaning; # starts a comment."""
     words, problems = set(), []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        for entry in re.split(r"[,;\t|]", line.partition("#")[0]):
-            parts = without_accents(normalise(entry, language)).split()
-            if len(parts) > 1:
-                problems.append(
-                    f"{path}, line {number}: {entry.strip()!r} is several words; list only those that count"
-                )
-            words.update(parts)
+        parts = without_accents(normalise(line.partition("#")[0], language)).split()
+        if len(parts) > 1:
+            problems.append(f"{path}, line {number}: {line.strip()!r} is several words; write one on each line")
+        words.update(parts)
     if problems or not words:
         raise InputError(*problems or [f"{path}: holds no words"])
     return frozenset(words)
