@@ -7,13 +7,14 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from speechrepro.core import grids
 from speechrepro.core.errors import InputError
 from speechrepro.core.outputs import read_output, write_table
 from speechrepro.core.tables import read_table
+from speechrepro.core.text import read_text
 
 HEADER = ["id", "file_name", "transcription", "quejios"]
 ROWS = [
@@ -173,3 +174,15 @@ def test_output_text_stays_text_and_reads_back(tmp_path_factory, texts):
     assert read_output(file, ["text"]).to_dict("list") == {"text": plain, "value": [-1.5] * len(texts)}
     for cell, _ in csv.reader(io.StringIO(file.read_bytes().decode(), newline="")):
         assert not cell.lstrip().startswith(("=", "+", "-", "@")) or np.isfinite(float(cell))
+
+
+@given(
+    st.text("sentío añ¿¡É,\n\x1b[0m", min_size=1, max_size=300),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+@example("\x1b[0mÉsentío", "utf-8")
+def test_text_reads_back_however_odd_it_looks(tmp_path_factory, text, encoding):
+    file = tmp_path_factory.mktemp("text") / "words.txt"
+    text = f"ñu {text}"  # a lone É¡ in Windows-1252 is also valid UTF-8
+    file.write_bytes(text.encode(encoding))
+    assert read_text(file) == text

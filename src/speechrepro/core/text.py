@@ -11,7 +11,7 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 
 MAX_FILE_BYTES = 1 << 30
-# An unlimited guess turns ñ into ń.
+# In order of choice. An unlimited guess turns ñ into ń, and the library's own ranking can turn UTF-8's í into Ã.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -25,9 +25,10 @@ def require_file(path: PathLike) -> None:
 def read_text(path: PathLike) -> str:
     """A user's text file, with composed accents and plain line ends."""
     require_file(path)
-    decoded = from_bytes(
+    readings = from_bytes(
         Path(path).read_bytes(), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    ).best()
+    )
+    decoded = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
     if decoded is None:
         raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252")
     text = str(decoded).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

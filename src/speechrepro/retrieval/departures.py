@@ -20,7 +20,7 @@ PAPER_GRID = {"widths": WIDTHS, "rates": RATES, "epochs": EPOCHS}
 DEVIATIONS = (
     "The paper names no release of MSP-Podcast, nor how it spelled ids, so that panel may not be the authors'.",
     "The pairs behind prevalence and AUROC, the order of training queries and the bootstrap are drawn afresh.",
-    "Calibration is fitted to convergence, where the authors stopped at scikit-learn's default tolerance.",
+    "Calibration is fitted by Newton's method on finely binned pairs, so its probabilities differ slightly.",
 )
 
 

@@ -1,0 +1,20 @@
+"""Whole runs on one core and on two. Give it configs; the default is the three in ../shared/acceptance."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from workflow_waits import ROOT, speechrepro, working_directory
+
+
+def seconds(config, cores):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = working_directory(scratch)
+        speechrepro("run", config, "download", folder=folder)
+        return speechrepro("run", config, "--cores", str(cores), folder=folder)[0]
+
+
+configs = [Path(name).resolve() for name in sys.argv[1:]] or sorted(ROOT.parent.glob("shared/acceptance/*.yaml"))
+for config in configs:
+    two, one = seconds(config, 2), seconds(config, 1)
+    print(f"{config.name}: one core {one:.0f} s, two {two:.0f} s: {one / two:.2f}x, goal 1.7x", flush=True)

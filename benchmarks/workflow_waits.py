@@ -1,0 +1,57 @@
+"""What a person waits for: the commands, a dry run, the demo from downloaded models, and a rerun with nothing to do."""
+
+import os
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).parents[1]
+
+
+def speechrepro(*arguments, folder, env=None):
+    """Wall seconds, CPU seconds of all its processes, and what they wrote to stderr."""
+    command = [Path(sys.executable).with_name("speechrepro"), *arguments]
+    start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(command, cwd=folder, env=os.environ | (env or {}), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.perf_counter() - start, sum(after[:2]) - sum(before[:2]), done.stderr
+
+
+def working_directory(scratch):
+    """It shares the checkout's downloads, and has the same `../shared`."""
+    folder = Path(scratch, "work")
+    folder.mkdir()
+    (ROOT / "downloads").mkdir(exist_ok=True)
+    (folder / "downloads").symlink_to(ROOT / "downloads")
+    Path(scratch, "shared").symlink_to(ROOT.parent / "shared")
+    return folder
+
+
+def main(folder):
+    for arguments in (["--help"], ["run", "papers", "-n"], ["plan", "papers"]):
+        print(f"speechrepro {' '.join(arguments)}: {speechrepro(*arguments, folder=folder)[0]:.2f} s", flush=True)
+    speechrepro("run", "demo", "download", folder=folder)
+    wall, cpu, printed = speechrepro("run", "demo", "--cores", "2", folder=folder, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    print(f"the demo on 2 cores: {wall:.0f} s (goal: under 300 s)")
+    idle = speechrepro("run", "demo", folder=folder)[0]
+    print(f"a rerun with nothing to do: {idle:.2f} s")
+    imports = sum(map(int, re.findall(r"import time: +(\d+)", printed))) / 1e6
+    print(f"start-up and imports: {imports + idle:.0f} of {cpu:.0f} CPU s, {(imports + idle) / cpu:.0%} (goal: 25%)")
+    for arguments in (["check"], ["search", "results/demo", "f020-00", "speaker=same", "pitch=higher"]):
+        print(f"speechrepro {arguments[0]}: {speechrepro(*arguments, folder=folder)[0]:.2f} s")
+    print(f"the report alone: {speechrepro('run', 'demo', '--forcerun', 'report_page', folder=folder)[0]:.1f} s")
+    costs = pd.read_csv(folder / "results/demo/tables/resources.csv")
+    print(costs.sort_values("seconds", ascending=False).round(1).to_string(index=False))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(working_directory(scratch))
