@@ -1,4 +1,4 @@
-"""Reading, scoring and analysing a generated sheet of 1,000 songs with 200 words each."""
+"""Reading, scoring and reporting a generated sheet of 1,000 songs with 200 words each."""
 
 from harness import note
 
@@ -14,6 +14,9 @@ import pandas as pd
 
 from speechrepro.core.audio import write_wav
 from speechrepro.core.outputs import write_table
+from speechrepro.report.page import write_report
+from speechrepro.report.provenance import write_provenance
+from speechrepro.report.verdicts import write_verdicts
 from speechrepro.transcription.analysis import analyse
 from speechrepro.transcription.sheet import PARTS, read_sheet
 from speechrepro.transcription.text import normalise
@@ -39,6 +42,14 @@ def misheard(song, random):
     return " ".join(np.where(random.random(len(words)) < 0.3 + 0.3 * song.quejios, random.permutation(words), words))
 
 
+def report(folder):
+    write_table(pd.DataFrame({"item": ["synthetic"], "value": ["true"]}), folder / "transcription_provenance.csv")
+    published = sorted(Path(__file__).parents[1].glob("config/published/*.csv"))
+    write_verdicts(list(folder.glob("*.csv")), published, folder / "comparison.csv", folder / "claims.csv")
+    write_provenance(folder / "provenance.csv", folder / "resources.csv", str(folder), str(folder), "", [])
+    write_report(list(folder.glob("*.csv")), folder / "report.html", folder / "figures", folder / "latex", [])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--songs", type=int, default=1000)
@@ -57,10 +68,13 @@ def main():
             sheet, transcripts, ["original"], "es", spellings, frozenset(WORDS[:9]), 2000
         ).items():
             write_table(table, folder / f"{name}.csv")
+        scored = time.process_time()
+        report(folder)
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         note(
             f"{arguments.songs:,} songs (0.1 s of audio each), {arguments.models} checkpoints",
-            f"read in {read - start:.1f} s, scored in {time.process_time() - read:.1f} s, {megabytes:.0f} MB",
+            f"read in {read - start:.1f} s, scored in {scored - read:.1f} s, "
+            f"reported in {time.process_time() - scored:.1f} s, {megabytes:.0f} MB (goal: under 60 s in all)",
         )
 
 

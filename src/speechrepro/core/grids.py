@@ -57,7 +57,7 @@ def _top(rows: Rows) -> Rows:
 
 def _dialects(path: Path) -> Iterator[tuple[str, Rows]]:
     text = read_text(path)
-    if text.count("\n") > 2 * MAX_ROWS:
+    if text.count("\n") > (2 if '"' in text else 1) * MAX_ROWS:  # a quoted cell may span lines
         raise InputError(f"{path}: more than the limit of {MAX_ROWS:,} rows")
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     for separator in SEPARATORS:

@@ -1,6 +1,7 @@
 """One look for every figure."""
 
 import math
+from typing import Any
 
 import pandas as pd
 from cycler import cycler
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
-STYLE = {
+STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,

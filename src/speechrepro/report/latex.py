@@ -1,5 +1,7 @@
 """Tables as LaTeX, for the booktabs package."""
 
+from collections.abc import Sequence
+
 from speechrepro.report.blocks import Cell, Table
 
 ESCAPES = {character: "\\" + character for character in "&%$#_{}"}
@@ -17,11 +19,13 @@ def _cell(cell: Cell | str) -> str:
     return escape(cell.text) + (rf" {{\scriptsize ({escape(cell.aside)})}}" if cell.aside else "")
 
 
+def _row(cells: Sequence[Cell | str]) -> str:
+    return " & ".join(map(_cell, cells)) + r" \\"
+
+
 def to_latex(table: Table, synthetic: bool) -> str:
     columns = "".join("l" if place < table.labels else "r" for place in range(len(table.header)))
     caption = f"{table.title}. {table.caption}{' The data is synthetic.' if synthetic else ''}"
-    header, *rows = (" & ".join(map(_cell, row)) + r" \\" for row in [table.header, *table.rows])
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{escape(caption)}}}", rf"\begin{{tabular}}{{{columns}}}"]
-    return "\n".join(
-        [*lines, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", "\\end{table}\n"]
-    )
+    opening = [r"\begin{table}", r"\centering", rf"\caption{{{escape(caption)}}}", rf"\begin{{tabular}}{{{columns}}}"]
+    body = [r"\toprule", _row(table.header), r"\midrule", *map(_row, table.rows), r"\bottomrule"]
+    return "\n".join([*opening, *body, r"\end{tabular}", "\\end{table}\n"])

@@ -39,7 +39,8 @@ def published_files(shipped: Path, own: Iterable[str]) -> list[str]:
 
 def read_published(files: Iterable[PathLike]) -> pd.DataFrame:
     """One row for each figure, with its `table`, its `figure` name and its key. Raises every problem at once."""
-    figures, problems = [], []
+    figures = []
+    problems: list[str] = []
     places: dict[str, str] = {}
     for file in files:
         try:
