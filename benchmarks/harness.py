@@ -1,8 +1,11 @@
 """One thread for everything, and one way to print a result. Import this before NumPy or torch."""
 
+import os
+
 from speechrepro.core.jobs import limit_threads
 
 limit_threads(1)
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
 
 def compare(name, *, baseline, ours, goal, unit="s"):

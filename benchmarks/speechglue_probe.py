@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from speechglue_inputs import encoder_folder, seconds, waves
+from speechglue_inputs import VOICE, encoder_folder, seconds, voice_folder, waves
 from torch import nn
 
 from speechrepro.core.audio import to_pcm16
 from speechrepro.core.shards import ShardWriter
 from speechrepro.models.dense import linear
+from speechrepro.models.piper_voice import PiperVoice
 from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.frames import CachedFrames, EncodedFrames, System, groups, stream
 from speechrepro.speechglue.history import History
@@ -52,12 +53,14 @@ def recipe_step(batch):
     return sum(encoding), whole
 
 
-def spoken(folder, batch):
+def spoken(folder, batch, precision="auto"):
     with ShardWriter(folder / "audio", np.int16, "audio", {"device": "cpu"}) as shard:
         for wave in batch:
             shard.append(to_pcm16(wave))
     examples = unlabelled(len(batch))
-    return examples, EncodedFrames(System("speech", str(FOLDER)), examples, [folder / "audio"], CPU)
+    return examples, EncodedFrames(
+        System("speech", str(FOLDER), precision=precision), examples, [folder / "audio"], CPU
+    )
 
 
 def unlabelled(count):
@@ -85,23 +88,31 @@ def product_rate(product):
 
 def cola(folder):
     batch = waves(32, COLA_SECONDS)
-    examples, source = spoken(folder, batch)
-    recipe_step(batch[:1])  # warm up both
-    source.compute(source.fetch([0]))
+    (examples, source), (_, exact) = spoken(folder, batch), spoken(folder / "exact", batch, "float32")
+    recipe_step(batch[:1])  # these also warm up all three
+    sentence = [PiperVoice(voice_folder(), VOICE).speak("nobody has always wanted a film that no one saw.")]
+    ours, theirs = (each.compute(sentence)[0] for each in (source, exact))
+    error = (ours.values.float() * ours.scale / theirs.scale - theirs.values).flatten(1).norm(dim=1)
+    error /= theirs.values.float().flatten(1).norm(dim=1)
+    note(
+        "the default precision's error on a sentence",
+        f"{error.median():.2%} in the median layer, {error.max():.2%} at most",
+    )
     padded, recipe = recipe_step(batch)
 
-    def extract():
+    def extract(source):
         with ShardWriter(folder / "frames", np.float16, "frames", {"device": "cpu"}) as shard:
             for group in stream(source, groups(source, range(32))):
                 for values, scale in group:
                     shard.append(values.numpy(), scale)
 
-    packed = seconds(extract)
+    in_float32, packed = seconds(lambda: extract(exact)), seconds(lambda: extract(source))
     compare("feature extraction, against padded transformers batches", baseline=padded, ours=packed, goal=2)
-    rate = sum(encoder_flops(len(wave)) for wave in batch) / packed
+    compare("the same with `precision: float32`", baseline=padded, ours=in_float32, goal=2)
+    rate = sum(encoder_flops(len(wave)) for wave in batch) / in_float32
     for name, product in (("torch.mm", torch.mm), ("the quickest product (oneDNN)", linear)):
         note(
-            f"extraction's share of the rate of {name}",
+            f"float32 extraction's share of the rate of {name}",
             f"{rate / product_rate(product):.0%} at {rate / 1e9:.0f} GFLOP/s (goal: 75%)",
         )
     # 32 examples' frames are already larger than a processor's cache.

@@ -16,7 +16,7 @@ speechglue:
   voice: {backend: coqui, model: tts_models/en/ljspeech/vits}
   recognizer: openai/whisper-small  # checks the speech; null skips the check
   recognizer_sample: 200  # sentences of each dev split
-  precision: auto  # of the encoders' matrix products: float16 on a GPU, float32 on a CPU
+  precision: auto  # of the encoders' matrix products: 16 bits where they are quicker; or float32
   systems:  # a model is a hub name or a folder
     # The two original Base models were trained on waveforms as they are, and the authors ran them so.
     wav2vec2-base: {kind: speech, model: facebook/wav2vec2-base, normalize: false}

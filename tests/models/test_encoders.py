@@ -9,9 +9,12 @@ from safetensors.torch import load_file, save_file
 from speechrepro.core.errors import InputError
 from speechrepro.models import wav2vec
 from speechrepro.models.batching import run_batch, spans
+from speechrepro.models.dense_int16 import Int16Dense
 from speechrepro.models.encoders import load_speech_encoder
+from speechrepro.models.integer_kernels import can_compile
 
 CPU = torch.device("cpu")
+needs_vnni = pytest.mark.skipif(not can_compile(), reason="this CPU lacks AVX-512 VNNI")
 SMALL = {
     "hidden_size": 32,
     "num_hidden_layers": 3,
@@ -68,6 +71,44 @@ def test_features_are_those_of_the_example_alone_in_any_batch(tmp_path, variant)
     for order in ([0, 1, 2, 3, 4], [4, 2, 1], [0]):
         for index, states in zip(order, encoder.encode([waves[index] for index in order]), strict=True):
             assert_close(states, alone(model, waves[index]))
+
+
+@needs_vnni
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_integer_products_stay_close_in_any_batch(tmp_path, variant):
+    model, waves = save_model(tmp_path, *VARIANTS[variant]), noise(9000, 720, 50_000)
+    encoder = load_speech_encoder(tmp_path, CPU, integers=True)
+    for wave, states in zip(waves, encoder.encode(waves), strict=True):
+        assert 1e-5 < (states - alone(model, wave)).norm() / states.norm() < 2e-3
+        assert_close(encoder.encode([wave])[0], states)
+    exact = load_speech_encoder(tmp_path, CPU, precision="float32", integers=True)
+    assert_close(exact.encode(waves)[0], alone(model, waves[0]))
+
+
+@needs_vnni
+@pytest.mark.parametrize(("count", "depth", "width"), [(1, 1, 1), (7, 33, 65), (200, 7680, 64), (97, 512, 130)])
+def test_integer_sums_never_overflow_and_threads_change_nothing(count, depth, width):
+    torch.manual_seed(0)
+    rows, weight = torch.randn(count, depth) * torch.logspace(-12, 12, count)[:, None], torch.randn(width, depth)
+    rows[0], weight[0] = 3.0, -2.0  # parallel vectors have the largest sum
+    rows[1:2], weight[1:2] = 0, torch.eye(depth)[0]
+    dense, threads = Int16Dense(weight, None), torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        product = dense(rows)
+        torch.set_num_threads(3)
+        assert torch.equal(dense(rows), product)
+    finally:
+        torch.set_num_threads(threads)
+    bound = 3e-3 * rows.double().norm(dim=1)[:, None] * weight.norm(dim=1)
+    assert ((product - rows.double() @ weight.double().T).abs() <= bound).all()
+
+
+@needs_vnni
+def test_integer_products_do_not_hide_damaged_weights_or_input():
+    weight, rows = torch.ones(2, 64), torch.ones(3, 64)
+    weight[0, 5], rows[0, 5], rows[1, 5] = torch.nan, torch.nan, torch.inf
+    assert Int16Dense(weight, None)(rows).isfinite().tolist() == [[False, False], [False, False], [False, True]]
 
 
 @pytest.mark.parametrize(("last_layer", "count"), [(0, 1), (2, 3), (3, 4), (-1, 4)])

@@ -4,6 +4,7 @@ A shard is the arrays' bytes one after another, then a JSON index, then the inde
 """
 
 import json
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import PathLike, digest, read_json, write_json
+from speechrepro.core.files import PathLike, digest, read_json, write_text
 
 FORMAT_VERSION = 1
 CHECKPOINT_SECONDS = 20
@@ -56,8 +57,9 @@ class ShardWriter:
 
     def checkpoint(self) -> None:
         self._sync()
-        size = sum(int(np.prod(shape)) for shape in self._shapes) * self.dtype.itemsize
-        write_json({"key": self._key, "shapes": self._shapes, "notes": self._notes, "bytes": size}, self._checkpoint)
+        size = sum(map(math.prod, self._shapes)) * self.dtype.itemsize
+        state = {"key": self._key, "shapes": self._shapes, "notes": self._notes, "bytes": size}
+        write_text(json.dumps(state), self._checkpoint)  # indenting a long index would take seconds
         self._saved_at = time.monotonic()
 
     def _sync(self) -> None:

@@ -40,4 +40,4 @@ class Dense:
             if uses_onednn(rows.device):
                 weight = torch.ops.mkldnn._reorder_linear_weight(weight, 512)
             self._prepared[rows.dtype] = weight, None if self._bias is None else self._bias.to(rows.dtype)
-        return linear(rows, *self._prepared[rows.dtype], gelu=gelu)
+        return linear(rows.contiguous(), *self._prepared[rows.dtype], gelu=gelu)

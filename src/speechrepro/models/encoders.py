@@ -10,7 +10,10 @@ import torch
 from speechrepro.core.errors import InputError
 from speechrepro.models.batching import product_type
 from speechrepro.models.checkpoints import load_model
+from speechrepro.models.dense import Dense
+from speechrepro.models.dense_int16 import Int16Dense
 from speechrepro.models.encoder_settings import check_speech_model
+from speechrepro.models.integer_kernels import can_compile
 from speechrepro.models.wav2vec import Wav2VecEncoder
 from speechrepro.models.whisper_states import WhisperStates
 
@@ -31,11 +34,13 @@ def load_speech_encoder(
     normalize: bool | None = None,
     random_seed: int | None = None,
     precision: str = "auto",
+    integers: bool = False,
 ) -> Encoder:
     """A wav2vec 2.0, HuBERT, WavLM, data2vec or Whisper checkpoint in the transformers format.
 
     Layers are those of transformers' `hidden_states`, which `last_layer` indexes. The model's last one is
     `last_hidden_state`: it follows the final norm of a Large model, which some transformers releases leave out.
+    `integers` lets `auto` mean 16-bit integer products, on a CPU that has them.
     """
     normalize = check_speech_model(folder, normalize)
     model = load_model(folder, random_seed)
@@ -43,6 +48,9 @@ def load_speech_encoder(
     count = config.num_hidden_layers + 1
     if last_layer is not None and not -count <= last_layer < count:
         raise InputError(f"{folder}: there is no layer {last_layer}; this model has layers 0 to {count - 1}")
-    encoder_class = WhisperStates if config.model_type == "whisper" else Wav2VecEncoder
     last_layer = count - 1 if last_layer is None else last_layer % count
-    return encoder_class(model, device, product_type(device, precision), last_layer, normalize)
+    dtype = product_type(device, precision)
+    if config.model_type == "whisper":
+        return WhisperStates(model, device, dtype, last_layer, normalize)
+    in_integers = integers and precision == "auto" and device.type == "cpu" and can_compile()
+    return Wav2VecEncoder(model, device, dtype, last_layer, normalize, Int16Dense if in_integers else Dense)

@@ -24,14 +24,14 @@ FRAMES_PER_TILE = {"cpu": 64, "cuda": 3000}
 class Block:
     """One transformer layer over the frames of several examples, laid end to end."""
 
-    def __init__(self, layer: Any, heads: int, norm_first: bool) -> None:
+    def __init__(self, layer: Any, heads: int, norm_first: bool, dense: type[Dense] = Dense) -> None:
         self._layer, self._heads, self._norm_first = layer, heads, norm_first
         attention, feed_forward = layer.attention, layer.feed_forward
         projections = (attention.q_proj, attention.k_proj, attention.v_proj)
-        self._qkv = [Dense(projection.weight, projection.bias) for projection in projections]
-        self._out = Dense(attention.out_proj.weight, attention.out_proj.bias)
-        self._up = Dense(feed_forward.intermediate_dense.weight, feed_forward.intermediate_dense.bias)
-        self._down = Dense(feed_forward.output_dense.weight, feed_forward.output_dense.bias)
+        self._qkv = [dense(projection.weight, projection.bias) for projection in projections]
+        self._out = dense(attention.out_proj.weight, attention.out_proj.bias)
+        self._up = dense(feed_forward.intermediate_dense.weight, feed_forward.intermediate_dense.bias)
+        self._down = dense(feed_forward.output_dense.weight, feed_forward.output_dense.bias)
 
     def __call__(
         self, frames: torch.Tensor, lengths: list[int], bias: torch.Tensor | None, dtype: torch.dtype
@@ -72,7 +72,15 @@ class Block:
 
 
 class Wav2VecEncoder:
-    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype, last_layer: int, normalize: bool) -> None:
+    def __init__(
+        self,
+        model: Any,
+        device: torch.device,
+        dtype: torch.dtype,
+        last_layer: int,
+        normalize: bool,
+        dense: type[Dense] = Dense,
+    ) -> None:
         config = model.config
         self.layers: int = last_layer + 1
         self.width: int = config.hidden_size
@@ -86,8 +94,9 @@ class Wav2VecEncoder:
         for module in list(model.modules()):
             if parametrize.is_parametrized(module):  # Otherwise the weight norm is recomputed on every call.
                 parametrize.remove_parametrizations(module, "weight")
-        self._front = FrontEnd(model.feature_extractor, FRAMES_PER_TILE[device.type])
-        self._blocks = [Block(layer, config.num_attention_heads, self._norm_first) for layer in model.encoder.layers]
+        self._front = FrontEnd(model.feature_extractor, FRAMES_PER_TILE[device.type], dense)
+        heads = config.num_attention_heads
+        self._blocks = [Block(layer, heads, self._norm_first, dense) for layer in model.encoder.layers]
 
     def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
         batches = spans([len(wave) for wave in waves], SECONDS_PER_BATCH[self._device.type] * SAMPLE_RATE)

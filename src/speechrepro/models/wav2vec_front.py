@@ -14,9 +14,12 @@ class FrontEnd:
     The stretches keep the wide early layers in cache, and keep memory flat in the length of the waveform.
     """
 
-    def __init__(self, extractor: Any, frames_per_tile: int) -> None:
+    def __init__(self, extractor: Any, frames_per_tile: int, dense: type[Dense]) -> None:
         self._layers = list(extractor.conv_layers)
-        self._dense = [Dense(layer.conv.weight.transpose(1, 2).flatten(1), layer.conv.bias) for layer in self._layers]
+        self._dense = [
+            (dense if index else Dense)(layer.conv.weight.transpose(1, 2).flatten(1), layer.conv.bias)
+            for index, layer in enumerate(self._layers)
+        ]
         self._frames_per_tile = frames_per_tile
         self.window, self.hop = 1, 1
         for layer in self._layers:
@@ -39,9 +42,9 @@ class FrontEnd:
             patches = frames.flatten().unfold(0, layer.conv.kernel_size[0] * channels, layer.conv.stride[0] * channels)
             norm = getattr(layer, "layer_norm", None)
             if isinstance(norm, torch.nn.LayerNorm):
-                frames = functional.gelu(norm(product(patches.contiguous()).float()))
+                frames = functional.gelu(norm(product(patches).float()))
             else:
-                frames = product(patches.contiguous(), gelu=True)
+                frames = product(patches, gelu=True)
             frames = frames.to(dtype)
         return frames
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numba
 import torch
-from numba.core.codegen import get_host_cpu_features
 
+from speechrepro.models.integer_kernels import can_compile
 from speechrepro.models.whisper import DecodingOptions, Recordings
 from speechrepro.models.whisper_checkpoint import read_dimensions, read_weights
+from speechrepro.models.whisper_int8 import Int8Linear, Int8Memory
 from speechrepro.models.whisper_network import Arithmetic, FloatLinear, FloatMemory, Network, Step
 from speechrepro.models.whisper_search import Search, Steps, log_mel
 
@@ -19,17 +19,9 @@ def float_arithmetic(device: torch.device) -> Arithmetic:
     return Arithmetic(name, getattr(torch, name), FloatLinear, FloatMemory, recordings_at_once=1)
 
 
-def _compiles_vnni() -> bool:
-    """Asks numba and not the CPU: under NUMBA_CPU_NAME=generic, LLVM would abort on the kernels."""
-    features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-    return "+avx512vnni" in (get_host_cpu_features() if features is None else features)
-
-
 def fastest_arithmetic(device: torch.device) -> Arithmetic:
-    if device.type != "cpu" or not _compiles_vnni():
+    if device.type != "cpu" or not can_compile():
         return float_arithmetic(device)
-    from speechrepro.models.whisper_int8 import Int8Linear, Int8Memory
-
     return Arithmetic("int8", torch.float32, Int8Linear, Int8Memory, recordings_at_once=6)
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from speechrepro.models import whisper_kernels as kernels
-from speechrepro.models.whisper_kernels import PANEL, TILE_ROWS
+from speechrepro.models import integer_kernels as kernels
+from speechrepro.models.integer_kernels import PANEL, TILE_ROWS
 from speechrepro.models.whisper_network import Norm
 
 

@@ -144,7 +144,9 @@ def _load_encoder(system: System, device: torch.device) -> Any:
     from speechrepro.models.encoders import load_speech_encoder
 
     seed = system.seed if system.kind == "random" else None
-    return load_speech_encoder(folder, device, normalize=system.normalize, random_seed=seed, precision=system.precision)
+    return load_speech_encoder(
+        folder, device, normalize=system.normalize, random_seed=seed, precision=system.precision, integers=True
+    )
 
 
 class PhonemeFrames:

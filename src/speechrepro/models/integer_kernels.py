@@ -1,4 +1,4 @@
-"""8-bit linear layers and attention for CPUs with AVX-512 VNNI.
+"""Integer kernels for CPUs with AVX-512 VNNI: 16-bit linear layers, and 8-bit linear layers and attention.
 
 Each row has its own scale and integer sums are exact, so a row's result never depends on the other rows.
 Everything is in one file because numba's cache does not notice a change in a function that another file defines.
@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import config, njit, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 TILE_ROWS, PANEL, LANES = 6, 64, 16  # a tile's sums fill 24 of the 32 vector registers
@@ -17,9 +18,17 @@ BLOCK_ROWS = 16 * TILE_ROWS
 MIXING_STAGES = 4
 PLAIN, NORMALISED, GELU = range(3)
 OFFSET, SCALE, BIAS = range(3)
+# The Euclidean lengths of 16-bit codes. Their product bounds every sum, and is under 2**31.
+ROW_LENGTH, WEIGHT_LENGTH = 32_000, 65_000
 
 f32 = np.float32
-kernel = njit(cache=True, fastmath=True, error_model="numpy")
+kernel = njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+
+
+def can_compile() -> bool:
+    """Asks numba and not the CPU: under NUMBA_CPU_NAME=generic, LLVM would abort on these kernels."""
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
+    return "+avx512vnni" in (get_host_cpu_features() if features is None else features)
 
 
 @intrinsic
@@ -33,9 +42,9 @@ def _tile(_: Any, codes: Any, scales: Any, row: Any, panel: Any, columns: Any, o
         )
         int32, index = ir.IntType(32), ir.IntType(64)
         ints, floats = ir.VectorType(int32, LANES), ir.VectorType(ir.FloatType(), LANES)
-        dot = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(ints, [ints] * 3), "llvm.x86.avx512.vpdpbusd.512"
-        )
+        per_lane = 32 // signature.args[0].dtype.bitwidth
+        instruction = f"llvm.x86.avx512.{'vpdpbusd' if per_lane == 4 else 'vpdpwssd'}.512"
+        dot = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ints, [ints] * 3), instruction)
 
         def at(array: Any, kind: Any, *offsets: Any) -> Any:
             pointer = array.data
@@ -51,12 +60,13 @@ def _tile(_: Any, codes: Any, scales: Any, row: Any, panel: Any, columns: Any, o
         rows = [builder.add(row, index(r)) for r in range(TILE_ROWS)]
         starts = range(0, PANEL, LANES)
         sums = [[cgutils.alloca_once_value(builder, ints(None)) for _ in starts] for _ in rows]
-        with cgutils.for_range_slice(builder, index(0), depth, index(4)) as (k, _):
-            weights = [builder.load(at(panel, ints, builder.mul(k, index(PANEL // 4)), c), align=1) for c in starts]
+        with cgutils.for_range_slice(builder, index(0), depth, index(per_lane)) as (k, _):
+            line = builder.mul(k, index(PANEL // per_lane))
+            weights = [builder.load(at(panel, ints, line, c), align=1) for c in starts]
             for r, totals in zip(rows, sums, strict=True):
-                four = spread(builder.load(at(codes, int32, builder.mul(r, depth), k), align=1), ints)
+                inputs = spread(builder.load(at(codes, int32, builder.mul(r, depth), k), align=1), ints)
                 for total, weight in zip(totals, weights, strict=True):
-                    builder.store(builder.call(dot, [builder.load(total), four, weight]), total)
+                    builder.store(builder.call(dot, [builder.load(total), inputs, weight]), total)
         for r, totals in zip(rows, sums, strict=True):
             row_scale = spread(builder.load(at(scales, ir.FloatType(), r)), floats)
             for c, total in zip(starts, totals, strict=True):
@@ -74,6 +84,24 @@ def _product(codes: Any, scales: Any, rows: int, panels: Any, columns: Any, out:
     for p in range(len(panels)):
         for row in range(0, rows, TILE_ROWS):
             _tile(codes, scales, row, panels[p], columns[p], out, p * PANEL)  # type: ignore[call-arg]
+
+
+@kernel
+def linear16(values: Any, stride: int, depth: int, panels: Any, columns: Any, out: Any) -> None:
+    """Rows of `depth` values start every `stride`, so a convolution's overlapping patches need no copy."""
+    codes, scales = np.zeros((BLOCK_ROWS, 2 * panels.shape[1]), np.int16), np.zeros(BLOCK_ROWS, f32)
+    rows = (len(values) - depth) // stride + 1
+    for start in range(0, rows, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, rows - start)
+        for r in range(count):
+            row, coded, squares = values[(start + r) * stride :], codes[r], 0.0
+            for k in range(depth):
+                squares += np.float64(row[k]) * np.float64(row[k])
+            scales[r] = np.sqrt(squares) / ROW_LENGTH + 1e-35
+            inverse = f32(1) / scales[r]
+            for k in range(depth):
+                coded[k] = np.int16(np.int32(np.rint(row[k] * inverse)))
+        _product(codes, scales, count, panels, columns, out[start:])
 
 
 @kernel
