@@ -1,25 +1,31 @@
-"""`make bench`: every benchmark in turn, each in a process of its own. Name some to run only those."""
+"""`make bench`: every benchmark, each in a process of its own."""
 
 import subprocess
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-BENCHMARKS = [
-    "speechglue_speech",
+# These count one thread's CPU time, so two run at once, the longest first.
+ON_ONE_THREAD = [
+    "transcription_decoders",
     "speechglue_probe",
+    "speechglue_speech",
     "speechglue_memory",
     "retrieval_speed",
     "retrieval_grid",
-    "transcription_decoders",
     "transcription_sheet",
-    "workflow_waits",
-    "workflow_scaling",
 ]
+BY_THE_CLOCK = ["workflow_waits", "workflow_scaling"]
 
-failed = []
-for name in sys.argv[1:] or BENCHMARKS:
-    print(f"\n{time.strftime('%H:%M:%S')} {name}", flush=True)
-    if subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")]).returncode:
-        failed.append(name)
-sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+
+def passes(name):
+    command = [sys.executable, "-u", Path(__file__).with_name(f"{name}.py")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout:
+            print(f"{name:<24}{line}", end="", flush=True)
+    return process.returncode == 0
+
+
+with ThreadPoolExecutor(2) as pool:
+    passed = list(pool.map(passes, ON_ONE_THREAD))
+sys.exit(not all([*passed, *map(passes, BY_THE_CLOCK)]))

@@ -1,5 +1,9 @@
-"""Whole runs on one core and on two. Give it configs; the default is the three in ../shared/acceptance."""
+"""Whole runs on one core and on two. Give it configs; the default is the three in ../shared/acceptance.
 
+The tables and report of each two-core run are kept under results/scaling/.
+"""
+
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +15,12 @@ def seconds(config, cores):
     with tempfile.TemporaryDirectory() as scratch:
         folder = working_directory(scratch)
         speechrepro("run", config, "download", folder=folder)
-        return speechrepro("run", config, "--cores", str(cores), folder=folder)[0]
+        wall = speechrepro("run", config, "--cores", str(cores), folder=folder)[0]
+        if cores == 2:
+            (report,), kept = folder.glob("results/**/report.html"), ROOT / "results/scaling" / config.stem
+            shutil.copytree(report.with_name("tables"), kept / "tables", dirs_exist_ok=True)
+            shutil.copy(report, kept)
+        return wall
 
 
 configs = [Path(name).resolve() for name in sys.argv[1:]] or sorted(ROOT.parent.glob("shared/acceptance/*.yaml"))
