@@ -35,4 +35,4 @@ pin:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 graph: install
-	$(BIN)/snakemake --configfile config/demo.yaml --rulegraph | tred | dot -Tsvg -Grankdir=LR > docs/images/workflow.svg
+	$(BIN)/snakemake --configfile config/demo.yaml --config downloads=none --rulegraph | tred | dot -Tsvg -Grankdir=LR > docs/images/workflow.svg

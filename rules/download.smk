@@ -1,6 +1,10 @@
 # Every model and corpus, fetched where Snakemake itself runs: compute nodes are often offline.
 
+import re
 from dataclasses import asdict
+
+# A finished download has no job. If one were rerun, Snakemake would take every stale job after it for fresh.
+ABSENT = [name for name, source in SOURCES.items() if not marker_path(source, config["downloads"]).exists()]
 
 
 rule download:
@@ -16,7 +20,7 @@ rule download_source:
     benchmark:
         f"{config['downloads']}/logs/{{source}}.tsv"
     wildcard_constraints:
-        source=r"[\w.@-]+",
+        source="|".join(map(re.escape, ABSENT)) or "(?!)",
     localrule: True
     conda:
         "../envs/analysis.yaml"

@@ -2,3 +2,5 @@
 # results folder with a lock that dies with the process, and unfinished jobs run again.
 nolock: true
 rerun-incomplete: true
+# Not `code`: that goes by a script's date, so a reinstall would rerun everything. Each rule's param hashes its code.
+rerun-triggers: [mtime, params, input, software-env]

@@ -77,6 +77,14 @@ def test_nothing_is_rebuilt_for_a_comment_a_reordered_config_or_other_resources(
     assert not finished.planned("--set-threads", "retrieval_embed=3", "--set-resources", *resources)
 
 
+def test_a_reinstall_neither_rebuilds_anything_nor_hides_what_is_stale(finished, edit):
+    for script in finished.root.glob("scripts/**/*.py"):
+        edit(script, lambda text: text)
+    assert not finished.planned()
+    edit("src/speechrepro/transcription/flags.py", lambda text: text + "\nCHANGED = True\n")
+    assert "transcription_score" in finished.planned("--forcerun", "download_source")
+
+
 def test_a_published_figure_rebuilds_the_comparison_and_the_report(finished, edit):
     edit("config/published/speechglue.csv", lambda text: text.replace("50.9", "51.9"))
     assert set(finished.planned()) == {"report_compare", "report_page"}
