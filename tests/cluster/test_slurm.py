@@ -50,7 +50,7 @@ class Cluster:
             queue = subprocess.check_output(["squeue", "-h", "-t", "R", "-o", "%i %k"], env=self.env, text=True)
             for job, rule in re.findall(r"(\d+) rule_(\w+?_[a-z]+)", queue):
                 if rule in waiting and any(self.workflow.results.glob(f"logs/{rule}/**/*.log")):
-                    subprocess.run(["scancel", job], env=self.env, check=True)
+                    subprocess.run(["scancel", job], env=self.env)
                     waiting.remove(rule)
             time.sleep(0.1)
 
@@ -93,18 +93,18 @@ def test_gpu_rules_get_one_gpu_and_no_other_job_gets_any(finished, root):
     assert set(jobs["rule"][on_gpu]) == gpu_rules
     assert set(jobs["partition"][on_gpu] + jobs["gpus"][on_gpu]) == {"gpu1"}
     assert set(jobs["partition"][~on_gpu] + jobs["gpus"][~on_gpu]) == {"cpu0"}
-    assert sorted(jobs.query("state != 'COMPLETED'")["rule"]) == CANCELLED
+    # The shortest jobs may end before the cancellation reaches them.
+    cancelled = set(jobs.query("state != 'COMPLETED'")["rule"])
+    assert {"speechglue_synthesize", "transcription_decode"} <= cancelled <= set(CANCELLED)
 
 
 def test_the_tables_equal_a_local_runs(finished, make_workflow, tmp_path):
     local = make_workflow(tmp_path)
-    local.run(cores=2)
+    # In the same envs: DeepSets' training and Whisper's search amplify the rounding of another release of torch.
+    local.run("--sdm", "conda", "--conda-prefix", str(ENVS), cores=2)
     for name in ("speechglue", "speechglue_layers", "retrieval", "relations", "transcription", "recordings"):
         here, there = (pd.read_csv(run.results / f"tables/{name}.csv") for run in (local, finished.workflow))
-        # The envs have another release of torch, and DeepSets' training amplifies the embeddings' rounding.
-        trained = here.get("composer", pd.Series("", here.index)).isin(["deepsets", "deepsets_r"])
-        pd.testing.assert_frame_equal(here[~trained], there[~trained], rtol=0, atol=0.005, obj=name)
-        pd.testing.assert_frame_equal(here[trained], there[trained], rtol=0, atol=1.5, obj=name)
+        pd.testing.assert_frame_equal(here, there, rtol=0, atol=0.005, obj=name)
     assert "torch,2.10" in (finished.workflow.results / "tables/provenance.csv").read_text()
 
 
