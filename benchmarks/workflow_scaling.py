@@ -1,4 +1,4 @@
-"""Whole runs on one core and on two. Give it configs; the default is the three in ../shared/acceptance.
+"""Whole runs on one core and on two. Give it configs; the default is the two quick ones in ../shared/acceptance.
 
 The tables and report of each two-core run are kept under results/scaling/.
 """
@@ -23,7 +23,7 @@ def seconds(config, cores):
         return wall
 
 
-configs = [Path(name).resolve() for name in sys.argv[1:]] or sorted(ROOT.parent.glob("shared/acceptance/*.yaml"))
-for config in configs:
+quick = [ROOT.parent / f"shared/acceptance/{name}.yaml" for name in ("retrieval", "transcription")]
+for config in [Path(name).resolve() for name in sys.argv[1:]] or filter(Path.exists, quick):
     two, one = seconds(config, 2), seconds(config, 1)
     print(f"{config.name}: one core {one:.0f} s, two {two:.0f} s: {one / two:.2f}x, goal 1.7x", flush=True)
