@@ -2,7 +2,7 @@
 
 import os
 
-from speechrepro.core.jobs import limit_threads
+from speechrepro.core.node import limit_threads
 
 limit_threads(1)
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"

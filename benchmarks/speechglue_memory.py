@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 from speechglue_inputs import VOICE, encoder_folder, sentences, voice_folder
-
 from speechrepro.core.shards import ShardWriter
+
 from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.text import normalize
 

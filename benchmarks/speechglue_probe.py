@@ -9,10 +9,10 @@ import numpy as np
 import torch
 import transformers
 from speechglue_inputs import VOICE, encoder_folder, seconds, voice_folder, waves
+from speechrepro.core.shards import ShardWriter
 from torch import nn
 
 from speechrepro.core.audio import to_pcm16
-from speechrepro.core.shards import ShardWriter
 from speechrepro.models.dense import linear
 from speechrepro.models.piper_voice import PiperVoice
 from speechrepro.speechglue.examples import Examples

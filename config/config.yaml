@@ -2,6 +2,7 @@
 # docs/config.md explains the rules, and each study's page lists its keys.
 
 results: results/papers
+store: null # speech, probes and all other finished work; configs and people can share one. null is store/ under `results`
 downloads: downloads # corpora and models, shared between configs
 scratch: scratch # frame caches; on a cluster, name a fast disk
 device: auto # auto, cpu or cuda

@@ -10,7 +10,7 @@ from snakemake.settings.types import DeploymentMethod
 from speechrepro.core import ownership
 from speechrepro.core.errors import InputError
 from speechrepro.core.fingerprint import code_hash
-from speechrepro.core.sources import Folder, local_folder, marker_path
+from speechrepro.core.downloads import Folder, local_folder, marker_path
 from speechrepro.studies import missing_software
 
 HISTORY = Path(".snakemake")

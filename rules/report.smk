@@ -1,6 +1,6 @@
 # The comparison with published figures, and the report.
 
-from speechrepro.core.sources import record_path
+from speechrepro.core.downloads import record_path
 from speechrepro.report.provenance import config_text
 
 TABLES = [str(file) for study in RUNNING for file in getattr(rules, study).input if file.endswith(".csv")]

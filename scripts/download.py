@@ -1,6 +1,6 @@
-from speechrepro.core.downloads import download
+from speechrepro.core.downloads import Hub, Url
+from speechrepro.core.downloads.fetch import download
 from speechrepro.core.jobs import job
-from speechrepro.core.sources import Hub, Url
 
 with job(snakemake.log[0], snakemake.threads):
     source = snakemake.params.source

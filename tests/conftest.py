@@ -34,8 +34,8 @@ def shared():
 @pytest.fixture(scope="session")
 def fetch():
     """The local folder of a hub model, given its name or Source."""
-    from speechrepro.core.downloads import download
-    from speechrepro.core.sources import local_folder, model_source
+    from speechrepro.core.downloads import local_folder, model_source
+    from speechrepro.core.downloads.fetch import download
 
     def folder(source):
         source = model_source(source) if isinstance(source, str) else source

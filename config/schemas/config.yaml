@@ -4,6 +4,7 @@ type: object
 additionalProperties: false
 properties:
   results: &folder {type: string, pattern: "^[^{}]+$"}
+  store: {type: [string, "null"], pattern: "^[^{}]+$"}
   downloads: *folder
   scratch: *folder
   device: {enum: [auto, cpu, cuda]}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from speechrepro import launcher
 from speechrepro.core.config import load_config, read_yaml
-from speechrepro.core.sources import Folder, marker_path
+from speechrepro.core.downloads import Folder, marker_path
 from speechrepro.studies import missing_software, plan_studies
 
 ROW = "{:<15}{:>7}{:>15}{:>11}{:>12}{:>12}"

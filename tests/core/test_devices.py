@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from speechrepro.core.devices import pick_device
 from speechrepro.core.errors import InputError
+from speechrepro.core.node import pick_device
 
 
 def test_a_gpu_that_cannot_be_used_is_an_error(monkeypatch):

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from speechrepro.core import archives
-from speechrepro.core.downloads import choose_files, download
+from speechrepro.core.downloads import Folder, Hub, Url, marker_path, model_source
+from speechrepro.core.downloads.fetch import choose_files, download
 from speechrepro.core.errors import InputError
-from speechrepro.core.sources import Folder, Hub, Url, marker_path, model_source
 
 CONTENT = np.random.default_rng(0).bytes(3_500_000)
 SHA256 = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"

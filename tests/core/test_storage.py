@@ -2,12 +2,12 @@ import errno
 
 import numpy as np
 import pytest
+from speechrepro.core.ownership import check_history, claim
+from speechrepro.core.shards import Shard, ShardWriter
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import atomic
 from speechrepro.core.jobs import job
-from speechrepro.core.ownership import check_history, claim
-from speechrepro.core.shards import Shard, ShardWriter
 
 ARRAYS = [np.arange(6).reshape(2, 3), np.zeros(0), np.arange(5)]
 

@@ -14,7 +14,7 @@ from speechrepro.core import grids
 from speechrepro.core.errors import InputError
 from speechrepro.core.outputs import read_output, write_table
 from speechrepro.core.tables import read_table
-from speechrepro.core.text import read_text
+from speechrepro.core.tables.text import read_text
 
 HEADER = ["id", "file_name", "transcription", "quejios"]
 ROWS = [

@@ -3,8 +3,8 @@ import piper
 import pytest
 
 from speechrepro.core.audio import resample
+from speechrepro.core.downloads import Folder
 from speechrepro.core.errors import InputError
-from speechrepro.core.sources import Folder
 from speechrepro.models.piper_voice import PiperVoice
 from speechrepro.models.voices import load_voice, missing_programs, voice_source
 

@@ -8,9 +8,9 @@ import shutil
 import pandas as pd
 import pytest
 
+from speechrepro.core.downloads import local_folder
 from speechrepro.core.errors import InputError
 from speechrepro.core.outputs import read_output
-from speechrepro.core.sources import local_folder
 from speechrepro.retrieval.corpus_plan import CorpusPlan
 from speechrepro.retrieval.departures import PAPER_GRID, find_departures
 from speechrepro.retrieval.panels import checked_panel, write_panel

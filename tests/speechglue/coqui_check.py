@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from speechrepro.core.shards import Shard
 from TTS.tts.configs.vits_config import VitsConfig
 from TTS.tts.models.vits import Vits, VitsArgs
 
-from speechrepro.core.shards import Shard
 from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.synthesis import synthesize
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 from sklearn.linear_model import Ridge
-
 from speechrepro.core.shards import ShardWriter
+
 from speechrepro.speechglue import pooled
 from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.history import History

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from speechrepro.core.shards import Shard
 from torch import nn
 
 from speechrepro.core import shards
 from speechrepro.core.errors import InputError
 from speechrepro.core.seeds import seed_from
-from speechrepro.core.shards import Shard
 from speechrepro.speechglue import frames, staging, synthesis, training
 from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.extraction import extract

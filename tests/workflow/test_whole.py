@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
+from speechrepro.core.ownership import claim
 
 from speechrepro.core.outputs import read_output, write_table
-from speechrepro.core.ownership import claim
 from speechrepro.report.page import write_report
 
 COMMAND = Path(sys.executable).with_name("speechrepro")

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,7 @@ from jsonschema.exceptions import best_match
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 
-STUDIES = ("speechglue", "retrieval", "transcription")
-FOLDERS = ("results", "downloads", "scratch")
+FOLDERS = ("results", "store", "downloads", "scratch")
 REPLACED_WHOLE = ("systems", "corpora", "attributes")
 # YAML 1.1 reads 1e-3 as text.
 EXPONENT_FORM = re.compile(r"[+-]?\d+(\.\d*)?[eE][+-]?\d{1,2}")
@@ -45,27 +44,32 @@ def _repeats(node: yaml.Node | None) -> Iterator[tuple[str, int]]:
             yield from _repeats(value)
 
 
-def load_config(given: Config, folder: Path, files: Iterable[PathLike] = ()) -> Config:
-    """Fill `given` from `folder`/config.yaml. With no `files`, `given` only amends that config, and all of it runs."""
+def load_config(given: Config, folder: Path, known: Sequence[str], files: Iterable[PathLike] = ()) -> Config:
+    """Fill `given` from `folder`/config.yaml, and check the section of each `known` study against its schema.
+
+    With no `files`, `given` only amends that config, and all of it runs.
+    """
     files = list(files)
     for file in files:
         if not isinstance(read_yaml(file), dict):
             raise InputError(f"{file}: a config is a map of keys, such as `results:` and a section for each study")
     papers = read_yaml(folder / "config.yaml")
-    studies = [study for study in STUDIES if (study in given if files else study in papers)]
-    defaults = {key: value for key, value in papers.items() if key in studies or key not in STUDIES}
-    config = _numbers_read(_merged(defaults, given))
+    studies = [study for study in known if study in given or (study in papers and not files)]
+    defaults = {key: value for key, value in papers.items() if key not in known}
+    defaults |= {study: papers.get(study, {}) for study in studies}
+    # A bare `retrieval:` asks for the papers' settings.
+    config = _numbers_read(_merged(defaults, {k: v for k, v in given.items() if v is not None or k not in known}))
     schema = read_yaml(folder / "schemas" / "config.yaml")
-    schema["properties"] |= dict.fromkeys(STUDIES, True)
+    schema["properties"] |= dict.fromkeys(known, True)
     problems = list(_problems(config, schema, ()))
     for study in studies:
         problems += _problems(config[study], read_yaml(folder / "schemas" / f"{study}.yaml"), (study,))
     if not studies:
-        problems.append(f"no study to run: add a section named {' or '.join(STUDIES)}")
+        problems.append(f"no study to run: add a section named {' or '.join(known)}")
     if problems:
         name = ", ".join(map(str, files)) or "config"
         raise InputError(*(f"{name}: {problem}" for problem in dict.fromkeys(problems)))
-    return config | {key: str(Path(config[key]).expanduser()) for key in FOLDERS}
+    return config | {key: str(Path(config[key]).expanduser()) for key in FOLDERS if config[key]}
 
 
 def _merged(defaults: Config, given: Config) -> Config:
@@ -73,7 +77,7 @@ def _merged(defaults: Config, given: Config) -> Config:
     for key, value in given.items():
         if isinstance(defaults.get(key), dict) and key not in REPLACED_WHOLE and isinstance(value, dict):
             merged[key] = _merged(defaults[key], value)
-        elif not (key in STUDIES and value is None):  # a bare `retrieval:` asks for the papers' settings
+        else:
             merged[key] = value
     return merged
 

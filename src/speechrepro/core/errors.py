@@ -1,4 +1,7 @@
-"""The error that users see without a traceback."""
+"""The error that users see without a traceback, and the list that gathers its problems."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 MOST_PROBLEMS_SHOWN = 200
 
@@ -15,3 +18,19 @@ class InputError(Exception):
         if len(self.problems) > len(lines):
             lines.append(f"... and {len(self.problems) - len(lines):,} more problems")
         return "\n".join(lines)
+
+
+class Problems(list[str]):
+    """Gathers what is wrong, so that the user hears of all of it at once."""
+
+    @contextmanager
+    def gather(self) -> Iterator[None]:
+        """Keep the problems of an InputError in the block, and carry on after the block."""
+        try:
+            yield
+        except InputError as error:
+            self.extend(error.problems)
+
+    def check(self) -> None:
+        if self:
+            raise InputError(*dict.fromkeys(self))

@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 PathLike = str | Path
 
@@ -38,6 +40,16 @@ def write_json(value: Any, path: PathLike) -> None:
 
 def read_json(path: PathLike) -> Any:
     return json.loads(Path(path).read_bytes())
+
+
+def write_arrays(arrays: Mapping[str, Any], path: PathLike) -> None:
+    with atomic(path) as temporary:
+        np.savez(temporary, allow_pickle=False, **arrays)
+
+
+def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+    with np.load(path) as arrays:
+        return dict(arrays)
 
 
 def file_hash(path: PathLike, algorithm: str) -> str:

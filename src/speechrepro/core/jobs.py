@@ -1,65 +1,145 @@
-"""What surrounds every job: its log, its threads and its errors."""
+"""A study's plan is a graph of jobs. Each has a key, made from all that decides its result and nothing else."""
 
-import errno
-import gc
-import io
-import os
-import sys
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from pathlib import Path
-from typing import TextIO
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from threadpoolctl import threadpool_limits
+from speechrepro.core.inputs import Input
+from speechrepro.core.registry import Code
 
-from speechrepro.core.environment import environment_line
-from speechrepro.core.errors import InputError
-from speechrepro.core.files import PathLike
+START_MINUTES = 10
+SAFETY_FACTOR = 2  # costs are rough
 
 
-class _Log(io.TextIOBase):
-    """Writes everything to the log, and progress lines to the terminal as well."""
+@dataclass(frozen=True)
+class Stage:
+    """One step of a study. `name` is its rule's, and its folder's in the store.
 
-    encoding = "utf-8"
+    `function` is `module:attribute`, and is called as `function(work, **settings, **hints)`.
+    A stage that is costly, or that a costly one reads from, has a `version`. Raise it when the stage's output
+    changes. A stage without one is redone after any edit to its code.
+    A `scratch` stage keeps its results on the scratch disk, which may be emptied at any time.
+    """
 
-    def __init__(self, file: TextIO, terminal: TextIO) -> None:
-        self.file, self.terminal = file, terminal
+    name: str
+    function: str
+    version: int | None = None
+    scratch: bool = False
 
-    def write(self, text: str) -> int:
-        if text.startswith("\r") and text.strip():
-            text = text.strip() + "\n"
-            self.terminal.write(text)
-        return self.file.write(text)
-
-
-def limit_threads(threads: int) -> None:
-    """Hold the libraries already loaded, and those loaded later, to the job's threads."""
-    for name in ("OMP", "MKL", "OPENBLAS", "RAYON"):
-        os.environ[f"{name}_NUM_THREADS"] = str(threads)
-    threadpool_limits(threads)
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(threads)
-    if arrow := sys.modules.get("pyarrow"):
-        arrow.set_cpu_count(threads)
+    @property
+    def code(self) -> Code:
+        return Code(self.name, self.function)
 
 
-@contextmanager
-def job(log: PathLike, threads: int) -> Iterator[None]:
-    """Run a rule's work. A failure ends with one message on the terminal; its traceback goes to the log."""
-    limit_threads(threads)
-    with Path(log).open("w", encoding="utf-8", buffering=1) as file:
-        stream = _Log(file, sys.stderr)
-        try:
-            with redirect_stdout(stream), redirect_stderr(stream):
-                yield
-        except InputError as error:
-            print(error, file=file)
-            sys.exit(f"Error: {error}")
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                sys.exit(f"Error: the disk is full ({error}). Free some space and run again: finished work is kept.")
-            traceback.print_exc(file=file)
-            sys.exit(f"Error: {type(error).__name__}: {error}\nThe traceback is in {log}")
-        print(environment_line(), file=file)
-    gc.freeze()  # spares the collector a walk over torch's objects at exit
+@dataclass(frozen=True)
+class Cost:
+    """What a whole result takes, however it is cut into jobs. `gpu_seconds` is None for work that uses no GPU."""
+
+    cpu_seconds: float = 0
+    gpu_seconds: float | None = None
+    megabytes: float = 2000
+    threads: int = 1
+    disk_bytes: float = 0
+
+    def seconds(self, device: str) -> float:
+        return self.cpu_seconds if device == "cpu" or self.gpu_seconds is None else self.gpu_seconds
+
+
+Upstream = Mapping[str, "Job | Sequence[Job] | Mapping[str, Job]"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Job:
+    """Made by `Context.job`, which explains the fields. `code` maps each target that it runs to its fingerprint."""
+
+    stage: Stage
+    label: str
+    result_key: str
+    items_key: str | None
+    settings: Mapping[str, Any]
+    hints: Mapping[str, Any]
+    inputs: Upstream
+    code: Mapping[str, str]
+    cost: Cost
+    part: int | None = None
+    parts: int = 1
+
+    @property
+    def key(self) -> str:
+        """A part has a key of its own. The job that ends the work has the result's, however the work is cut."""
+        return self.result_key if self.part is None else key_of(self.result_key, self.part, self.parts)
+
+    def __repr__(self) -> str:
+        part = "" if self.part is None else f" (part {self.part + 1} of {self.parts})"
+        return f"{self.stage.name} {self.label}".strip() + part
+
+    def minutes(self, device: str) -> int:
+        return math.ceil(START_MINUTES + SAFETY_FACTOR * self.cost.seconds(device) / self.parts / 60)
+
+    def in_parts(self, count: int) -> Self:
+        """Share the job's items among `count` jobs that run side by side. It then gathers them, as its `parts`."""
+        if count == 1:
+            return self
+        parts = [replace(self, part=part, parts=count) for part in range(count)]
+        return replace(self, inputs={**self.inputs, "parts": parts}, parts=count)
+
+    def in_sequence(self, count: int) -> Self:
+        """Cut the job into `count` that each carry on from the checkpoint of the one `earlier`."""
+        earlier: Upstream = {}
+        for part in range(count - 1):
+            earlier = {"earlier": replace(self, inputs={**self.inputs, **earlier}, part=part, parts=count)}
+        return replace(self, inputs={**self.inputs, **earlier}, parts=count)
+
+    def upstream(self, name: str | None = None) -> list["Job"]:
+        """The jobs that it reads, in all or under one name."""
+        return list(find(self.inputs if name is None else self.inputs.get(name), Job))
+
+    def outside_inputs(self) -> list[Input]:
+        return list(find([self.settings, self.hints], Input))
+
+
+def walk(jobs: Iterable[Job], skip: Callable[[Job], bool] = lambda job: False) -> list[Job]:
+    """These jobs and all that they read, once each. It does not go through a job for which `skip` is true."""
+    seen: dict[str, Job | None] = {}
+    waiting = list(jobs)
+    while waiting:
+        job = waiting.pop()
+        if job.key not in seen:
+            seen[job.key] = None if skip(job) else job
+            waiting += job.upstream() if seen[job.key] else []
+    return [job for job in seen.values() if job]
+
+
+def find(value: Any, kind: type) -> Iterator[Any]:
+    """Each instance of `kind` within nested lists, maps and dataclasses."""
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from find(each, kind)
+    elif dataclasses.is_dataclass(value):
+        yield from find(vars(value), kind)
+
+
+def in_key_order(value: Any) -> Any:
+    """A key ignores the order of a map, so its job must not see that order either."""
+    if isinstance(value, Mapping):
+        return {name: in_key_order(value[name]) for name in sorted(value)}
+    return [in_key_order(each) for each in value] if isinstance(value, list) else value
+
+
+def key_of(*values: Any) -> str:
+    """A job stands for its key, and a dataclass for the fields that it compares. A path is refused."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Job):
+            return value.key
+        if dataclasses.is_dataclass(value):
+            return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.compare}
+        raise TypeError(f"{value!r} cannot be part of a key")
+
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=plain).encode()).hexdigest()[:20]

@@ -10,8 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
+from speechrepro.core.downloads import Folder, Hub, Source, Url
 from speechrepro.core.errors import InputError
-from speechrepro.core.sources import Folder, Hub, Source, Url
 
 PIPER_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]+)_[A-Z]+)-(?P<speaker>\w+)-(?P<quality>\w+)")
 COQUI_MODEL = "tts_models/en/ljspeech/vits"
@@ -77,7 +77,7 @@ def _coqui_files(folder: Path, model: str) -> tuple[Path, Path]:
 
 
 def _load_coqui(folder: Path, model: str, device_setting: str, threads: int) -> Voice:
-    from speechrepro.core.devices import pick_device
+    from speechrepro.core.node import pick_device
     from speechrepro.models.coqui_voice import CoquiVoice
 
     return CoquiVoice(*_coqui_files(folder, model), pick_device(device_setting))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.tables import Table, read_table
-from speechrepro.core.text import fold
+from speechrepro.core.tables.text import fold
 
 LIBRITTS_SUBSETS = ("train-clean-100", "train-clean-360", "dev-clean", "test-clean")
 MSP_SPLITS = {"train": "atomic_train", "validation": "development", "development": "development"}

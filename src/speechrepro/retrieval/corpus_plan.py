@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from speechrepro.core.downloads import Folder, Hub, Url, local_folder, model_source
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import digest
-from speechrepro.core.sources import Folder, Hub, Url, local_folder, model_source
 from speechrepro.retrieval import papers
 from speechrepro.retrieval.corpora import Layout, find_msp_files, index_libritts_r
 from speechrepro.retrieval.panels import Draw, checked_panel

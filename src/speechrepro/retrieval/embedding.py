@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from speechrepro.core.audio import inspect_recording, read_audio
-from speechrepro.core.devices import pick_device
+from speechrepro.core.downloads import Folder
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike, digest, file_sha256
+from speechrepro.core.node import pick_device
 from speechrepro.core.outputs import read_output
 from speechrepro.core.progress import progress
-from speechrepro.core.sources import Folder
 from speechrepro.models.batching import spans
 from speechrepro.models.ecapa import EcapaEncoder, is_speechbrain
 from speechrepro.models.encoders import Encoder, load_speech_encoder

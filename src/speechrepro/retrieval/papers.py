@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from speechrepro.core.sources import Url
+from speechrepro.core.downloads import Url
 from speechrepro.retrieval.vocabulary import LAST_LAYER
 
 ECAPA = "speechbrain/spkrec-ecapa-voxceleb"

@@ -4,9 +4,9 @@ import math
 from importlib.util import find_spec
 from typing import Any
 
+from speechrepro.core.downloads import Source
 from speechrepro.core.errors import InputError
 from speechrepro.core.planning import Estimate
-from speechrepro.core.sources import Source
 from speechrepro.retrieval import costs
 from speechrepro.retrieval.corpus_plan import USES, CorpusPlan
 from speechrepro.retrieval.paths import Paths

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from speechrepro.core.devices import pick_device
 from speechrepro.core.files import PathLike, file_sha256
+from speechrepro.core.node import pick_device
 from speechrepro.core.progress import progress
 from speechrepro.core.shards import ShardWriter
 from speechrepro.speechglue.examples import Examples, share

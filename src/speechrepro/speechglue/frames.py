@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
+from speechrepro.core.downloads import Folder
 from speechrepro.core.files import PathLike, digest
-from speechrepro.core.sources import Folder
 from speechrepro.models.batching import spans
 from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.speech import Shards, Speech

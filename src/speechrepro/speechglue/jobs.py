@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from speechrepro.core.sources import Source
+from speechrepro.core.downloads import Source
 from speechrepro.speechglue import costs, paper
 from speechrepro.speechglue.plan import Plan
 from speechrepro.speechglue.tasks import TASKS

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from speechrepro.core.downloads import HUB_NAME, Folder, Hub, Source, local_folder, model_source
 from speechrepro.core.errors import InputError
 from speechrepro.core.planning import Estimate
-from speechrepro.core.sources import HUB_NAME, Folder, Hub, Source, local_folder, model_source
 from speechrepro.models.encoder_settings import check_speech_model, check_text_model
 from speechrepro.models.voices import lacks_extra, missing_programs, voice_files, voice_source
 from speechrepro.speechglue import costs, demo, paper

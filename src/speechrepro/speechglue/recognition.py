@@ -8,8 +8,8 @@ import jiwer
 import numpy as np
 
 from speechrepro.core.audio import from_pcm16
-from speechrepro.core.devices import pick_device
 from speechrepro.core.files import PathLike, write_json
+from speechrepro.core.node import pick_device
 from speechrepro.core.progress import progress
 from speechrepro.core.seeds import seed_from
 from speechrepro.models.whisper import DEFAULT_ENGINE, DecodingOptions, load_engine

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from speechrepro.core.downloads import Folder, Source
 from speechrepro.core.errors import InputError
-from speechrepro.core.sources import Folder, Source
 from speechrepro.models.encoder_settings import read_settings
 from speechrepro.speechglue.glue import split_file, tsv_rows
 from speechrepro.speechglue.tasks import TASKS

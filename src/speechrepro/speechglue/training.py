@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from speechrepro.core.devices import pick_device
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike, digest, file_sha256
+from speechrepro.core.node import pick_device
 from speechrepro.core.progress import progress
 from speechrepro.core.seeds import seed_from
 from speechrepro.speechglue.examples import Examples

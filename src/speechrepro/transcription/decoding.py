@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from speechrepro.core.audio import read_audio
-from speechrepro.core.devices import pick_device
 from speechrepro.core.files import PathLike, digest, file_sha256, read_json, write_json
+from speechrepro.core.node import pick_device
 from speechrepro.core.outputs import write_table
 from speechrepro.core.progress import progress
 from speechrepro.models.whisper import DecodingOptions, load_engine

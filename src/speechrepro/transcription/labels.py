@@ -4,7 +4,7 @@ import re
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
-from speechrepro.core.text import fold, read_text
+from speechrepro.core.tables.text import fold, read_text
 
 LAMENT = ("quejio", "quejios", "quejido", "lament", "ay")
 VOICE = ("voice", "voz", "cante", "vocal", "vocals")

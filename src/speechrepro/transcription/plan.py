@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from speechrepro.core.downloads import Folder, Hub, Source, model_source
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import digest, file_sha256
 from speechrepro.core.planning import Estimate
-from speechrepro.core.sources import Folder, Hub, Source, model_source
 from speechrepro.models.voices import voice_source
 from speechrepro.models.whisper_folder import count_parameters, read_config, weight_files
 from speechrepro.transcription.batches import Item, million_parameters, share_out, work_seconds

@@ -11,7 +11,7 @@ from speechrepro.core.audio import Recording, inspect_recordings
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 from speechrepro.core.tables import Table, read_table
-from speechrepro.core.text import fold
+from speechrepro.core.tables.text import fold
 from speechrepro.transcription.labels import lament_share
 
 PARTS = {"AQ": ("AQ_w", "AQ_i", "AQ_b", "AQ_o"), "IB": ("IB_guitar", "IB_percussion", "IB_jaleos", "IB_others")}

@@ -9,7 +9,7 @@ from pathlib import Path
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 from speechrepro.core.tables import read_table
-from speechrepro.core.text import read_text
+from speechrepro.core.tables.text import read_text
 from speechrepro.transcription.text import normalise
 
 SHIPPED_SPELLINGS = Path(__file__).with_name("spellings.csv")

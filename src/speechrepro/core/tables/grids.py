@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from speechrepro.core.errors import InputError
-from speechrepro.core.text import MAX_FILE_BYTES, fold, read_text, require_file
+from speechrepro.core.tables.text import MAX_FILE_BYTES, fold, read_text, require_file
 
 MAX_ROWS = 5_000_000
 MAX_CELL_CHARACTERS = 200_000
@@ -43,9 +43,9 @@ def read_grid(path: Path, required: Sequence[str], keep: set[str] | None) -> Gri
             if wanted <= set(map(fold, row)):
                 return _gather(path, row, enumerate(rows, start=number + 1), separator, keep)
             closest = max(closest, row, key=lambda names: (len(wanted & set(map(fold, names))), len(names)))
-    found = ", ".join(name.strip()[:40] for name in closest[:30]) or "nothing"
+    hint = ", ".join(name.strip()[:40] for name in closest[:30]) or "nothing"
     absent = [name for name in required if fold(name) not in map(fold, closest)]
-    raise InputError(*(f"{path}: no column `{name}` (the likeliest header has: {found})" for name in absent))
+    raise InputError(*(f"{path}: no column `{name}` (the likeliest header has: {hint})" for name in absent))
 
 
 def _top(rows: Rows) -> Rows:
@@ -119,7 +119,8 @@ def _gather(
         while block := dict(itertools.islice(source, BLOCK_ROWS)):
             blocks.append(pd.DataFrame(list(block.values()), index=list(block), columns=kept, dtype="str"))
     except csv.Error as error:
-        too_long = f"a cell has more than the limit of {MAX_CELL_CHARACTERS:,} characters, or "
-        cause = f"{too_long if 'limit' in str(error) else ''}a cell starts with a quote that does not close at its end"
+        cause = "a cell starts with a quote that does not close at its end"
+        if "limit" in str(error):
+            cause = f"a cell has more than the limit of {MAX_CELL_CHARACTERS:,} characters, or {cause}"
         raise InputError(*problems, f"{path}, row {max(number, 1) + 1}: {cause}") from error
     return Grid(header, pd.concat(blocks[1:] or blocks), separator, problems)

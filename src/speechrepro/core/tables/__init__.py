@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from speechrepro.core.errors import InputError
+from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike
-from speechrepro.core.grids import read_grid
-from speechrepro.core.text import fold
+from speechrepro.core.tables.grids import read_grid
+from speechrepro.core.tables.text import fold
 
 DECIMAL = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
 # 1,234 is about one in Spain and about a thousand in England.
@@ -28,7 +28,7 @@ class Table:
     path: Path
     frame: pd.DataFrame
     separator: str = ","
-    problems: list[str] = field(default_factory=list)
+    problems: Problems = field(default_factory=Problems)
 
     def complain(self, rows: int | Iterable[int], cause: str) -> None:
         numbers = rows if isinstance(rows, Iterable) else [rows]
@@ -36,8 +36,7 @@ class Table:
 
     def check(self) -> None:
         """Raise every problem found so far, at once."""
-        if self.problems:
-            raise InputError(*self.problems)
+        self.problems.check()
 
     def filled(self, column: str) -> pd.Series:
         cells = self.frame[column]
@@ -66,14 +65,12 @@ class Table:
         values = values.mask(cells.str.endswith("%"), values / 100)
         doubtful = self._may_be_thousands(digits[valid]).reindex(cells.index, fill_value=False)
         outside = valid & ~(values.between(low, high) & np.isfinite(values))
-        for bad, cause in (
-            (~valid & ~empty, "is not a number"),
-            (
-                doubtful,
-                "may have a decimal mark or a thousands separator; write it with neither, or with a 4th decimal",
-            ),
-            (outside & ~doubtful, f"is outside {low:g} to {high:g}"),
-        ):
+        causes = (
+            "is not a number",
+            "may have a decimal mark or a thousands separator; write it with neither, or with a 4th decimal",
+            f"is outside {low:g} to {high:g}",
+        )
+        for bad, cause in zip((~valid & ~empty, doubtful, outside & ~doubtful), causes, strict=True):
             for row, cell in cells[bad].items():
                 self.complain(row, f"`{column}` value {cell!r} {cause}")
         if required:
@@ -128,7 +125,7 @@ def read_table(path: PathLike, required: Sequence[str], optional: Sequence[str] 
     known = {fold(name): name for name in (*optional, *required)}
     grid = read_grid(Path(path), required, None if others else set(known))
     names = [known.get(fold(name), " ".join(name.split())) for name in grid.header]
-    table = Table(Path(path), grid.cells, grid.separator, grid.problems)
+    table = Table(Path(path), grid.cells, grid.separator, Problems(grid.problems))
     repeated = [name for name, count in Counter(map(fold, names)).items() if name and count > 1]
     if repeated:
         raise InputError(*(f"{path}: the header has more than one column `{name}`" for name in repeated))

@@ -4,17 +4,17 @@ import itertools
 import wave
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import av
 import numpy as np
 import soxr
 
-from speechrepro.core.containers import ends_early
+from speechrepro.core.audio.containers import ends_early
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import PathLike, atomic, file_sha256, read_json, write_json
-from speechrepro.core.progress import progress
+from speechrepro.core.files import PathLike, atomic
+from speechrepro.core.inputs import FileCache, Input
 
 SAMPLE_RATE = 16_000
 MAX_HOURS = 4
@@ -93,15 +93,6 @@ def write_wav(audio: np.ndarray, path: PathLike) -> None:
         file.writeframes(to_pcm16(audio).tobytes())
 
 
-@dataclass(frozen=True)
-class Recording:
-    """A file's length and content hash, or else `problem`, which names the file."""
-
-    seconds: float = 0.0
-    sha256: str = ""
-    problem: str | None = None
-
-
 def _measure(path: PathLike) -> float:
     """Seconds of sound, from the packets alone: decoding would take many times as long."""
     with _opened(path) as (container, stream):
@@ -121,27 +112,14 @@ def _measure(path: PathLike) -> float:
     return seconds
 
 
-def inspect_recording(path: PathLike) -> Recording:
-    try:
-        return Recording(_measure(path), file_sha256(path))
-    except InputError as error:
-        return Recording(problem=str(error))
+@dataclass(frozen=True)
+class Recording:
+    """A file that passed the check, and its length. `file.identity` is its SHA-256."""
+
+    file: Input
+    seconds: float = field(compare=False)
 
 
-def inspect_recordings(paths: Iterable[PathLike], cache_file: PathLike) -> list[Recording]:
-    """Check each file, in order. Sound files are not read again until they change."""
-    known = read_json(cache_file) if Path(cache_file).exists() else {}
-    recordings, changed = [], False
-    for path in progress([Path(path) for path in paths], "checking audio"):
-        status = path.stat() if path.is_file() else None
-        stamp = status and [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        entry = known.get(str(path))
-        if entry and entry["stamp"] == stamp:
-            recordings.append(Recording(**entry["recording"]))
-            continue
-        recordings.append(inspect_recording(path))
-        if recordings[-1].problem is None:
-            known[str(path)], changed = {"stamp": stamp, "recording": asdict(recordings[-1])}, True
-    if changed:
-        write_json(known, cache_file)
-    return recordings
+def check_recording(path: PathLike, files: FileCache) -> Recording:
+    """Raises if it is missing, empty, cut off or too long. A sound file is not read again until it changes."""
+    return Recording(files.file(path), files.get(path, "seconds", _measure))

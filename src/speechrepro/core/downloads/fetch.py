@@ -11,11 +11,11 @@ from filelock import FileLock
 from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import HTTPError
 
-from speechrepro.core.archives import MAX_UNPACKED_BYTES, unpack
+from speechrepro.core.downloads import Hub, Url, local_folder, marker_path, record_path
+from speechrepro.core.downloads.archives import MAX_UNPACKED_BYTES, unpack
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike, file_hash, file_sha256, read_json, write_json, write_text
 from speechrepro.core.progress import progress
-from speechrepro.core.sources import Hub, Url, local_folder, marker_path, record_path
 
 SETTINGS_FILES = ("*.json", "*.txt", "*.model")
 WEIGHTS_IN_ORDER_OF_CHOICE = (("model.safetensors", "model-*.safetensors"), ("pytorch_model*.bin",))

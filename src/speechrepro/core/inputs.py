@@ -1,0 +1,139 @@
+"""What jobs read from outside the store, each with the identity that stands for it in a key."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, Self
+
+from speechrepro.core.downloads import Folder, Hub, Source, Url, local_folder, marker_path, record_path
+from speechrepro.core.errors import InputError
+from speechrepro.core.files import PathLike, digest, file_sha256, read_json, write_json
+from speechrepro.core.progress import progress
+
+# A file's dates tick coarsely, so one that has only just changed could change again under the same dates.
+SETTLED_SECONDS = 2
+# What lies beside a model's weights and is never loaded.
+NOT_LOADED = (
+    ".*",
+    "*.md",
+    "*.log",
+    "optimizer.*",
+    "scheduler.*",
+    "rng_state*",
+    "trainer_state.json",
+    "training_args.*",
+)
+
+
+def _stamp(path: PathLike) -> str:
+    """Changes when the content may have. No program can set the last of these dates back."""
+    status = Path(path).stat()
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file or folder for a job's settings. Only `identity` enters a key.
+
+    `files` are the path, stamp and hash of each of the user's own files. A download has a `source` in their place,
+    and is not `present` in a dry run that comes before it.
+    """
+
+    identity: str
+    path: Path = field(compare=False)
+    files: tuple[tuple[str, str, str], ...] = field(default=(), compare=False, repr=False)
+    source: Hub | Url | None = field(default=None, compare=False)
+    present: bool = field(default=True, compare=False)
+
+    def check_unchanged(self) -> None:
+        for path, stamp, sha256 in self.files:
+            if not Path(path).is_file() or (_stamp(path) != stamp and file_sha256(path) != sha256):
+                raise InputError(f"{path} has changed since this run began, so nothing is kept from it; run again")
+
+
+class FileCache:
+    """Facts about files, remembered until a file's size, dates or inode change. Leaving the block saves them."""
+
+    def __init__(self, results: PathLike) -> None:
+        self._path, self._changed = Path(results, ".file-cache.json"), False
+        try:
+            self._known: dict[str, dict[str, Any]] = dict(read_json(self._path))
+        except (OSError, ValueError, TypeError):
+            self._known = {}
+
+    def get(self, path: PathLike, fact: str, find: Callable[[Path], Any]) -> Any:
+        """`find` gives a JSON-like value. What it raises is not remembered."""
+        stamp = _stamp(path)
+        if fact not in self._known.get(stamp, ()):
+            settled = time.time() - Path(path).stat().st_ctime > SETTLED_SECONDS
+            value = find(Path(path))
+            if not settled:
+                return value
+            self._known.setdefault(stamp, {})[fact], self._changed = value, True
+        return self._known[stamp][fact]
+
+    def file(self, path: PathLike) -> Input:
+        """One of the user's files. Its identity is its SHA-256."""
+        path = Path(path).expanduser()
+        if not path.is_file():
+            raise InputError(f"{path}: no such file")
+        try:
+            stamp, sha256 = _stamp(path), self.get(path, "sha256", file_sha256)
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read ({error.strerror})") from error
+        return Input(sha256, path, ((str(path), stamp, sha256),))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._changed:
+            write_json(self._known, self._path)
+            self._changed = False
+
+
+class Inputs(FileCache):
+    """Identifies the inputs of one results folder. `pins` are the hub revisions that it has used."""
+
+    def __init__(self, results: PathLike, downloads: PathLike) -> None:
+        super().__init__(results)
+        self.downloads, self._pins_file = Path(downloads), Path(results, "revisions.json")
+        self.pins: dict[str, str] = read_json(self._pins_file) if self._pins_file.exists() else {}
+
+    def files(self, folder: PathLike, paths: Iterable[PathLike]) -> Input:
+        """Several files, identified by their content and their names within `folder`."""
+        found = [self.file(path) for path in progress(sorted(map(Path, paths)), f"hashing {Path(folder).name}")]
+        names = {os.path.relpath(each.path, folder): each.identity for each in found}
+        return Input(digest(names), Path(folder), tuple(each.files[0] for each in found))
+
+    def source(self, source: Source) -> Input:
+        """The folder of a model or corpus. A hub's is identified by its name and revision."""
+        if isinstance(source, Folder):
+            loaded = (file for file in source.files() if not any(fnmatch(Path(file).name, n) for n in NOT_LOADED))
+            return self.files(source.path, loaded)
+        name, record = source.name, self._record(source)
+        if isinstance(source, Url):
+            identity = source.checksum or self._pin(name, record and digest(record["sha256"]), replace=True)
+        else:
+            revision = self._pin(name, record and record["revision"])
+            if revision and revision != (record and record["revision"]):
+                source = replace(source, revision=revision)
+            identity = f"{source.repo}@{revision or '?'} {' '.join(source.files)}".strip()
+        present = marker_path(source, self.downloads).exists()
+        return Input(identity or source.origin, local_folder(source, self.downloads), source=source, present=present)
+
+    def _record(self, source: Hub | Url) -> dict[str, Any] | None:
+        record = record_path(source, self.downloads)
+        return read_json(record) if record.exists() else None
+
+    def _pin(self, name: str, found: str | None, replace: bool = False) -> str | None:
+        if found and (replace or name not in self.pins):
+            self.pins[name] = found
+        return self.pins.get(name)
+
+    def save_pins(self) -> None:
+        if self.pins:
+            write_json(dict(sorted(self.pins.items())), self._pins_file)

@@ -1,0 +1,97 @@
+"""Where results lie, each in a folder named by its key. Nothing here is overwritten, so configs and people can share it.
+
+STAGE/KEY/            a result's files, and result.json, which lists them. It appears whole or not at all
+STAGE/KEY.partial/    the checkpoints and unfinished files of the jobs that are making it
+STAGE/KEY.items/      shards of items (items.py)
+"""
+
+import fcntl
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from speechrepro.core.config import Config
+from speechrepro.core.errors import InputError
+from speechrepro.core.files import file_sha256, read_json, write_json
+from speechrepro.core.jobs import Job, Stage
+
+RECORD = "result.json"
+
+
+@dataclass(frozen=True)
+class Stores:
+    """The config's `store`, and one of the same layout under `scratch` for what is quick to lose."""
+
+    store: Path
+    scratch: Path
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(Path(config["store"] or Path(config["results"], "store")), Path(config["scratch"], "store"))
+
+    def root(self, stage: Stage) -> Path:
+        return self.scratch if stage.scratch else self.store
+
+    def result(self, job: Job) -> "Result":
+        return Result(self.root(job.stage) / job.stage.name / job.key)
+
+    def partial(self, job: Job) -> Path:
+        """Shared by all the parts of one result."""
+        return self.root(job.stage) / job.stage.name / f"{job.result_key}.partial"
+
+    def items(self, job: Job) -> Path:
+        return self.root(job.stage) / job.stage.name / f"{job.items_key}.items"
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+
+    def record(self) -> dict[str, Any] | None:
+        """None unless the result is whole: every file that it lists is there, at its size."""
+        try:
+            record: dict[str, Any] = read_json(self.folder / RECORD)
+            sizes = {self.folder / name: file["bytes"] for name, file in record["files"].items()}
+            sizes |= {self.folder.parent / name: size for name, size in record["shards"].items()}
+            return record if all(file.stat().st_size == size for file, size in sizes.items()) else None
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            return None
+
+    def checked(self) -> Path:
+        """The folder, once its files are seen to be those that were stored."""
+        if (record := self.record()) is None:
+            raise InputError(f"{self.folder} is missing or damaged; run again, and it is remade")
+        for name, file in record["files"].items():
+            if file_sha256(self.folder / name) != file["sha256"]:
+                (self.folder / name).unlink(missing_ok=True)
+                raise InputError(f"{self.folder / name} was damaged or edited; run again, and it is remade")
+        return self.folder
+
+    def commit(self, written: Path, record: dict[str, Any]) -> None:
+        """Move the folder `written` into place. If another job got there first, its result stands."""
+        files = {}
+        for file in sorted(file for file in written.rglob("*") if file.is_file()):
+            files[file.relative_to(written).as_posix()] = {"bytes": file.stat().st_size, "sha256": file_sha256(file)}
+        write_json({**record, "files": files}, written / RECORD)
+        if self.record() is None:
+            with suppress(FileNotFoundError):  # what lies there is damaged
+                shutil.rmtree(self.folder.rename(written.with_name(secrets.token_hex(4))))
+            try:
+                written.rename(self.folder)
+            except OSError:
+                if self.record() is None:
+                    raise
+
+
+@contextmanager
+def in_turn(lock: Path) -> Iterator[None]:
+    """Wait for others who hold `lock`. It dies with its process, and a file system without locks goes without."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("a") as file:
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
