@@ -1,1 +1,1 @@
-"""The comparison with published figures, and the report. It reads only tables."""
+"""The comparison with published figures, and the report. It reads only tables, and names no study."""

@@ -1,10 +1,15 @@
-"""What a section of the report is made of."""
+"""What a section of the report is made of. A study's report.py has `section(results)`, which calls `study_section`."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+
+from speechrepro.report.paper import NOT_RUN, Paper
+from speechrepro.report.results import Results
 
 UNDEFINED = "undefined"
 
@@ -19,7 +24,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class Tabular:
     """With a `name`, it is also written as LaTeX. The first `labels` columns are text, and the rest figures."""
 
     title: str
@@ -33,6 +38,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
+    """It is also written as `name`.pdf."""
+
     title: str
     figure: Figure
     caption: str
@@ -48,13 +55,13 @@ class Alignment:
 
 
 @dataclass(frozen=True)
-class Lyrics:
+class Alignments:
     title: str
     caption: str
     alignments: list[Alignment]
 
 
-Block = Table | Plot | Lyrics
+Block = Tabular | Plot | Alignments
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,10 @@ class Section:
     introduction: str
     blocks: list[Block] = field(default_factory=list)
     synthetic: bool = False
+
+
+def study_section(paper: Paper, results: Results, introduction: str, blocks: Iterable[Block]) -> Section:
+    return Section(paper.name, paper.title, introduction, list(blocks), results.is_synthetic(paper.name))
 
 
 def number(value: float, digits: int = 1) -> str:
@@ -77,20 +88,32 @@ def interval(low: float, high: float, digits: int = 1) -> str:
 
 def crosstab(
     title: str, cells: pd.DataFrame, rows: list[str], column: str, caption: str, name: str = "", folded: bool = False
-) -> Table:
+) -> Tabular:
     """A table of the `cell` column, with rows and columns in their order of appearance."""
     columns = list(cells[column].unique())
     body: list[list[Cell | str]] = []
     for labels, row in cells.groupby(rows, sort=False):
         found = dict(zip(row[column], row["cell"], strict=True))
         body.append([*map(str, labels), *(found.get(key, "") for key in columns)])
-    return Table(title, [*rows, *columns], body, caption, name, len(rows), folded)
+    return Tabular(title, [*rows, *columns], body, caption, name, len(rows), folded)
 
 
-def listing(title: str, frame: pd.DataFrame, caption: str = "", labels: int = 99, folded: bool = False) -> Table:
+def listing(title: str, frame: pd.DataFrame, caption: str = "", labels: int = 99, folded: bool = False) -> Tabular:
     header = [column.replace("_", " ") for column in frame]
-    return Table(title, header, frame.astype(object).to_numpy().tolist(), caption, labels=labels, folded=folded)
+    return Tabular(title, header, frame.astype(object).to_numpy().tolist(), caption, labels=labels, folded=folded)
 
 
 def with_intervals(rows: pd.DataFrame, digits: int = 1) -> list[Cell]:
     return [Cell(number(row.value, digits), interval(row.ci_low, row.ci_high, digits)) for row in rows.itertuples()]
+
+
+def with_cells(rows: pd.DataFrame, digits: int = 1) -> pd.DataFrame:
+    """Add a `cell` to rows from `with_published`. Its aside is the published figure, or else the interval."""
+
+    def cell(row: Any) -> Cell:
+        if math.isnan(row.published):
+            return Cell(number(row.value, digits), interval(row.ci_low, row.ci_high, digits))
+        ours = NOT_RUN if row.verdict == NOT_RUN else number(row.value, digits)
+        return Cell(ours, f"paper {number(row.published, digits)}", row.verdict)
+
+    return rows.assign(cell=[cell(row) for row in rows.itertuples()])

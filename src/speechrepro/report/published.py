@@ -1,77 +1,92 @@
-"""Published figures: those that ship, and the user's own."""
+"""Published figures: those that ship and the user's own, and a run's rows joined with them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from speechrepro.core.errors import InputError
+from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike
 from speechrepro.core.tables import Table, read_table
+from speechrepro.report.paper import NOT_RUN, Paper, Row
+from speechrepro.report.results import Results
 
-# The key of each table that has published figures.
-KEYS = {
-    "speechglue": ["task", "split", "system", "metric"],
-    "relations": ["corpus", "attribute", "state", "metric"],
-    "retrieval": ["corpus", "experiment", "input", "composer", "attributes", "budget", "positive_weight", "metric"],
-}
-NUMERIC_KEYS = ("attributes", "budget", "positive_weight")
-USERS_NAMES = ("system", "corpus", "attribute")
 OPTIONAL = ["ci_low", "ci_high", "source"]
+JOINED = ["figure", "published", "published_low", "published_high", "verdict"]
 
 
-def figure_names(rows: pd.DataFrame, table: str) -> pd.Series:
-    """Each row's key in words, such as `libritts_p composers sigmoid product attributes=2 nap`."""
-    keys = KEYS[table]
-    names = [
-        " ".join(f"{key}={cell}" if key in NUMERIC_KEYS else cell for key, cell in zip(keys, row, strict=True) if cell)
-        for row in rows[keys].itertuples(index=False)
-    ]
-    return pd.Series(names, rows.index, dtype="str")
-
-
-def published_files(shipped: Path, own: Iterable[str]) -> list[str]:
+def published_files(shipped: Path, own: Iterable[str], papers: Sequence[Paper]) -> list[str]:
     """Checked now, so that a slip in one shows before the run and not at its end."""
     files = [*sorted(map(str, shipped.glob("*.csv")), reverse=True), *(str(Path(file).expanduser()) for file in own)]
-    read_published(files)
+    read_published(files, papers)
     return files
 
 
-def read_published(files: Iterable[PathLike]) -> pd.DataFrame:
-    """One row for each figure, with its `table`, its `figure` name and its key. Raises every problem at once."""
-    figures = []
-    problems: list[str] = []
-    places: dict[str, str] = {}
+def key_columns(papers: Sequence[Paper]) -> list[str]:
+    return list(dict.fromkeys(key for paper in papers for keys in paper.keys.values() for key in keys))
+
+
+def read_published(files: Iterable[PathLike], papers: Sequence[Paper]) -> list[Row]:
+    """Each figure, with its `study`, its `table`, its `figure` name and its key. Raises every problem at once."""
+    tables = {name: paper for paper in papers for name in paper.keys}
+    columns = key_columns(papers)
+    in_every_table = [key for key in columns if all(key in paper.keys[name] for name, paper in tables.items())]
+    figures: list[Row] = []
+    problems = Problems()
+    places: dict[tuple[str, str], str] = {}
     for file in files:
-        try:
-            table = read_table(file, ["metric", "value"], [key for keys in KEYS.values() for key in keys] + OPTIONAL)
-            figures.append(_figures(table))
-        except InputError as error:
-            problems += error.problems
-            continue
-        for row, name in figures[-1]["figure"].items():
-            if name in places:
-                table.complain(row, f"repeats the figure in {places[name]}")
-            places.setdefault(name, f"{file}, row {row}")
-        problems += table.problems
-    if problems:
-        raise InputError(*problems)
-    return pd.concat(figures, ignore_index=True)
+        with problems.gather():
+            table = read_table(file, [*in_every_table, "value"], columns + OPTIONAL)
+            name = _result_table(table, tables)
+            rows = _figures(table, tables[name], name)
+            for row, figure in rows["figure"].items():
+                if (name, figure) in places:
+                    table.complain(row, f"repeats the figure in {places[name, figure]}")
+                places.setdefault((name, figure), f"{file}, row {row}")
+            figures += rows.to_dict("records")
+            table.check()
+    problems.check()
+    return figures
 
 
-def _figures(table: Table) -> pd.DataFrame:
-    name = next((name for name, keys in KEYS.items() if set(keys) <= set(table.frame)), None)
-    if name is None:
-        choices = "; or ".join(", ".join(keys) for keys in KEYS.values())
+def _result_table(table: Table, tables: dict[str, Paper]) -> str:
+    """The one whose key columns the file has. Of several, the one that the file is named after, or the longest key."""
+    keys = {name: paper.keys[name] for name, paper in tables.items()}
+    fitting = [name for name in keys if set(keys[name]) <= set(table.frame)]
+    if not fitting:
+        choices = "; or ".join(", ".join(columns) for columns in keys.values())
         raise InputError(f"{table.path}: published figures need the columns {choices}")
-    table.frame = table.frame.reindex(columns=[*KEYS[name], "value", *OPTIONAL], fill_value="")
-    rows = pd.DataFrame({"table": name, "source": table.frame["source"].str.lower()})
-    for key in KEYS[name]:
-        if key in NUMERIC_KEYS:
+    return max(fitting, key=lambda name: (name == table.path.stem, len(keys[name])))
+
+
+def _figures(table: Table, paper: Paper, name: str) -> pd.DataFrame:
+    table.frame = table.frame.reindex(columns=[*paper.keys[name], "value", *OPTIONAL], fill_value="")
+    rows = pd.DataFrame({"study": paper.name, "table": name, "source": table.frame["source"].str.lower()})
+    for key in paper.keys[name]:
+        if key in paper.numeric_keys:
             rows[key] = ["" if pd.isna(number) else f"{number:g}" for number in table.numbers(key)]
         else:
-            rows[key] = table.frame[key] if key in USERS_NAMES else table.frame[key].str.lower()
+            rows[key] = table.frame[key] if key in paper.cased_keys else table.frame[key].str.lower()
     rows["value"] = table.numbers("value", required=True)
     rows["ci_low"], rows["ci_high"] = table.numbers("ci_low"), table.numbers("ci_high")
     table.complain(rows.index[rows["ci_low"] > rows["ci_high"]], "`ci_low` is above `ci_high`")
-    return rows.assign(figure=figure_names(rows, name))
+    return rows.assign(figure=paper.figure_names(rows, name))
+
+
+def named_rows(results: Results, paper: Paper, table: str) -> pd.DataFrame:
+    """The run's table, with each row's name as a `figure`."""
+    rows = results.read(table, paper.keys[table])
+    return rows.assign(figure=paper.figure_names(rows, table))
+
+
+def with_published(results: Results, paper: Paper, table: str) -> pd.DataFrame:
+    """The run's table, with the published figure and its verdict on each row that has one."""
+    figures = results["comparison"]
+    joined = named_rows(results, paper, table).merge(figures.loc[figures["table"] == table, JOINED], "left", "figure")
+    return joined.fillna({"verdict": ""})
+
+
+def only_published(results: Results, paper: Paper, table: str) -> pd.DataFrame:
+    """The figures that the run has no row for."""
+    figures = results.read("comparison", paper.keys[table])
+    return figures.loc[(figures["table"] == table) & (figures["verdict"] == NOT_RUN), [*paper.keys[table], *JOINED]]

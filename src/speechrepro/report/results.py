@@ -21,20 +21,27 @@ class Results:
 
     def __init__(self, files: Iterable[PathLike]) -> None:
         self._files = {Path(file).stem: file for file in files}
-        self._read: dict[str, pd.DataFrame] = {}
+        self._read: dict[tuple[str, frozenset[str]], pd.DataFrame] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._files
 
     def __getitem__(self, name: str) -> pd.DataFrame:
-        if name not in self._read:
-            text = [*TEXT_COLUMNS, *TEXT_IN.get(name.rpartition("_")[2], ())]
-            self._read[name] = read_output(self._files[name], text)
-        return self._read[name]
+        return self.read(name)
+
+    def read(self, name: str, text: Iterable[str] = ()) -> pd.DataFrame:
+        """The table `name`. The columns in `text` stay text as well as the usual ones, with "" for an empty cell."""
+        columns = frozenset([*TEXT_COLUMNS, *TEXT_IN.get(name.rpartition("_")[2], ()), *text])
+        if (name, columns) not in self._read:
+            self._read[name, columns] = read_output(self._files[name], columns)
+        return self._read[name, columns]
+
+    def ran(self, study: str) -> bool:
+        return f"{study}_provenance" in self
 
     def facts(self, study: str) -> dict[str, str]:
         table = self[f"{study}_provenance"]
         return dict(zip(table["item"], table["value"], strict=True))
 
     def is_synthetic(self, study: str) -> bool:
-        return study in self and self.facts(study)["synthetic"] == "true"
+        return self.ran(study) and self.facts(study).get("synthetic") == "true"

@@ -1,4 +1,4 @@
-"""One look for every figure."""
+"""One look for every plot."""
 
 import math
 from typing import Any
