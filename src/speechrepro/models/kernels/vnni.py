@@ -203,7 +203,7 @@ def linear(rows: Any, mode: int, gain: Any, panels: Any, columns: Any, out: Any)
 
 
 @kernel
-def pack_memory(rows: Any, first: int, keys: Any, key_columns: Any, values: Any, value_columns: Any) -> None:
+def pack_keys_and_values(rows: Any, first: int, keys: Any, key_columns: Any, values: Any, value_columns: Any) -> None:
     """Pack each head's keys and values, which lie side by side in `rows` from column `first`, around their means."""
     heads, length, padded = len(keys), len(rows), keys.shape[1] * PANEL
     means = np.zeros(2 * heads * PANEL, f32)
@@ -243,7 +243,7 @@ def _softmax(scores: Any, high: Any, low: Any) -> Any:
 
 @kernel
 def attend(queries: Any, length: int, keys: Any, key_columns: Any, values: Any, value_columns: Any, out: Any) -> None:
-    """Attention of the first columns of `queries` over a packed memory of `length` positions."""
+    """Attention of the first columns of `queries` over `length` packed keys and values."""
     padded = keys.shape[1] * PANEL
     codes, steps = np.zeros((TILE_ROWS, PANEL), np.uint8), np.zeros(TILE_ROWS, f32)
     scores, mixed = np.empty((TILE_ROWS, padded), f32), np.empty((2 * TILE_ROWS, PANEL), f32)

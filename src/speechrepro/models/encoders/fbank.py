@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from speechrepro.core.audio import SAMPLE_RATE
+from speechrepro.models.model import Model
 
 BANDS, WINDOW, HOP, FFT_SIZE = 80, 400, 160, 512
 LOWEST_HZ, PREEMPHASIS = 20, 0.97
@@ -25,7 +26,7 @@ def _deltas(frames: torch.Tensor) -> torch.Tensor:
 class Fbank:
     layers, width = 1, 3 * BANDS
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, model: Model, device: torch.device, *_: object) -> None:
         low, high = _mel(torch.tensor([LOWEST_HZ, SAMPLE_RATE / 2])).tolist()
         spacing = (high - low) / (BANDS + 1)
         centres = low + spacing * torch.arange(1, BANDS + 1)

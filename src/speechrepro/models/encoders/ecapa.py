@@ -1,26 +1,53 @@
-"""speechbrain's ECAPA-TDNN speaker encoder, as one frame of one layer per waveform."""
+"""speechbrain's ECAPA-TDNN speaker encoder, as one frame of one layer per waveform.
+
+A plan reads its settings, so torch is imported only when it is loaded.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 import yaml
 
 from speechrepro.core.errors import InputError
+from speechrepro.core.inputs import Input
+from speechrepro.models.model import Model, missing_extra
 
-SETTINGS, WEIGHTS = "hyperparams.yaml", "embedding_model.ckpt"
+if TYPE_CHECKING:
+    import torch
+
+SETTINGS, WEIGHTS = ECAPA_FILES = "hyperparams.yaml", "embedding_model.ckpt"
 PARTS = {
     "compute_features": "speechbrain.lobes.features.Fbank",
     "mean_var_norm": "speechbrain.processing.features.InputNormalization",
     "embedding_model": "speechbrain.lobes.models.ECAPA_TDNN.ECAPA_TDNN",
 }
 FEWEST_SAMPLES = 1600  # the dilated convolutions reflect several frames
+# speechbrain's defaults, but for the channels, which are those of its VoxCeleb model.
+USUAL_SIZES = {"lin_neurons": 192, "channels": [1024, 1024, 1024, 1024, 3072]}
+FEATURES_PER_SECOND = 100
 
 
-def is_speechbrain(folder: Path) -> bool:
-    return (folder / SETTINGS).exists()
+def is_ecapa(files: Input) -> bool:
+    return (files.path / SETTINGS).exists() if files.present else getattr(files.source, "files", ()) == ECAPA_FILES
+
+
+def describe_ecapa(files: Input) -> Model:
+    sizes: dict[str, Any] = USUAL_SIZES | (read_arguments(files.path / SETTINGS)[2] if files.present else {})
+    *blocks, last = sizes["channels"]
+    parameters = 2 * sum(width**2 for width in blocks) + last**2
+    return Model(
+        files,
+        "ecapa",
+        layers=1,
+        width=sizes["lin_neurons"],
+        parameters=parameters,
+        flops_per_second=2 * FEATURES_PER_SECOND * parameters,
+        missing_packages=missing_extra("speechbrain", "speechbrain", "ECAPA-TDNN"),
+    )
 
 
 class EcapaEncoder:
@@ -28,7 +55,10 @@ class EcapaEncoder:
 
     layers = 1
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    def __init__(self, model: Model, device: torch.device, *_: object) -> None:
+        import torch
+
+        folder = model.folder
         try:
             from speechbrain.lobes.features import Fbank
             from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
@@ -36,28 +66,30 @@ class EcapaEncoder:
         except ModuleNotFoundError as error:
             remedy = 'use `--sdm conda`, or `pip install ".[speechbrain]"` in the checkout'
             raise InputError(f"{folder} needs speechbrain ({error}): {remedy}") from error
-        features, norm, model = read_arguments(folder / SETTINGS)
+        features, norm, sizes = read_arguments(folder / SETTINGS)
         if norm.get("norm_type") != "sentence":
             raise InputError(f"{folder / SETTINGS}: only features normalised by sentence are supported")
         self._device = device
         self._features = Fbank(**features).to(device).eval()
         self._norm = InputNormalization(**norm).eval()
-        self._model = ECAPA_TDNN(**model).to(device).eval()
+        self._network = ECAPA_TDNN(**sizes).to(device).eval()
         try:
-            self._model.load_state_dict(torch.load(folder / WEIGHTS, map_location="cpu", weights_only=True))
+            self._network.load_state_dict(torch.load(folder / WEIGHTS, map_location="cpu", weights_only=True))
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:400]
             raise InputError(f"{folder / WEIGHTS}: these are not this ECAPA-TDNN's weights: {cause}") from error
-        self.width: int = self._model.fc.conv.out_channels
+        self.width: int = self._network.fc.conv.out_channels
         torch.backends.cudnn.allow_tf32 = False  # on by default, and not float32
 
-    @torch.no_grad()
     def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        import torch
+
         # One at a time: in a padded batch, the convolutions would read the padding.
         whole = torch.ones(1, device=self._device)
         padded = (np.pad(wave, (0, max(0, FEWEST_SAMPLES - len(wave)))) for wave in waves)
         features = (self._features(torch.from_numpy(wave)[None].to(self._device)) for wave in padded)
-        return [self._model(self._norm(frames, whole), whole) for frames in features]
+        with torch.no_grad():
+            return [self._network(self._norm(frames, whole), whole) for frames in features]
 
 
 class _TagsAsData(yaml.SafeLoader):
@@ -73,7 +105,10 @@ _TagsAsData.add_multi_constructor("!", _tagged)
 
 def read_arguments(path: Path) -> list[dict[str, Any]]:
     """The keyword arguments of each of `PARTS`."""
-    settings = yaml.load(path.read_text(encoding="utf-8"), _TagsAsData)
+    try:
+        settings = dict(yaml.load(path.read_text(encoding="utf-8"), _TagsAsData) or {})
+    except (yaml.YAMLError, ValueError, TypeError) as error:
+        raise InputError(f"{path}: not a YAML map ({' '.join(str(error).split())})") from None
 
     def resolve(value: Any) -> Any:
         match value:

@@ -5,33 +5,36 @@ from pathlib import Path
 
 import torch
 
-from speechrepro.models.integer_kernels import can_compile
-from speechrepro.models.whisper import DecodingOptions, Recordings
-from speechrepro.models.whisper_checkpoint import read_dimensions, read_weights
-from speechrepro.models.whisper_int8 import Int8Linear, Int8Memory
-from speechrepro.models.whisper_network import Arithmetic, FloatLinear, FloatMemory, Network, Step
-from speechrepro.models.whisper_search import Search, Steps, log_mel
+from speechrepro.models.kernels import has_integer_kernels
+from speechrepro.models.recognizers import DecodingOptions, Recordings, float_type
+from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
+from speechrepro.models.recognizers.network import Arithmetic, FloatKeyValues, FloatLinear, Network, Step
+from speechrepro.models.recognizers.search import Search, Steps, log_mel
 
 
 def float_arithmetic(device: torch.device) -> Arithmetic:
     """One recording at a time, since a floating-point product changes with the size of its batch."""
-    name = "float16" if device.type == "cuda" else "float32"
-    return Arithmetic(name, getattr(torch, name), FloatLinear, FloatMemory, recordings_at_once=1)
+    name = float_type(device)
+    return Arithmetic(name, getattr(torch, name), FloatLinear, FloatKeyValues, recordings_at_once=1)
 
 
 def fastest_arithmetic(device: torch.device) -> Arithmetic:
-    if device.type != "cpu" or not can_compile():
+    if not has_integer_kernels(device):
         return float_arithmetic(device)
-    return Arithmetic("int8", torch.float32, Int8Linear, Int8Memory, recordings_at_once=6)
+    from speechrepro.models.kernels.integer import Int8KeyValues, Int8Linear
+
+    return Arithmetic("int8", torch.float32, Int8Linear, Int8KeyValues, recordings_at_once=6)
 
 
-class FastEngine:
+class FastWhisper:
     def __init__(
         self, folder: Path, device: torch.device, options: DecodingOptions, arithmetic: Arithmetic | None = None
     ) -> None:
         dimensions = read_dimensions(folder, options.language)
-        self.network = Network(dimensions, read_weights(folder), device, arithmetic or fastest_arithmetic(device))
-        self.options, self.precision = options, self.network.arithmetic.name
+        self.network = Network(
+            dimensions, read_whisper_weights(folder), device, arithmetic or fastest_arithmetic(device)
+        )
+        self.options = options
 
     @torch.inference_mode()
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from whisper.model import ModelDimensions
 
 from speechrepro.core.errors import InputError
-from speechrepro.models.whisper_folder import ENGLISH_ONLY, WITH_CANTONESE, read_config, weight_files
+from speechrepro.models.model import read_weights
+from speechrepro.models.recognizers import ENGLISH_ONLY, WITH_CANTONESE, read_whisper_settings
 
 RENAMES = (
     (r"^model\.", ""),
@@ -33,7 +33,7 @@ TIED_OUTPUT = "proj_out.weight"  # a copy of the token embedding, in some fine-t
 
 
 def read_dimensions(folder: Path, language: str | None) -> ModelDimensions:
-    config = read_config(folder, language)
+    config = read_whisper_settings(folder, language)
     return ModelDimensions(
         n_mels=config["num_mel_bins"],
         n_audio_ctx=config["max_source_positions"],
@@ -48,12 +48,8 @@ def read_dimensions(folder: Path, language: str | None) -> ModelDimensions:
     )
 
 
-def read_weights(folder: Path) -> dict[str, torch.Tensor]:
-    """Every tensor, memory-mapped, in the precision that it was saved in."""
-    weights: dict[str, torch.Tensor] = {}
-    for file in weight_files(folder):
-        is_pickle = file.suffix == ".bin"
-        weights.update(torch.load(file, "cpu", weights_only=True, mmap=True) if is_pickle else load_file(file))
+def read_whisper_weights(folder: Path) -> dict[str, torch.Tensor]:
+    weights = read_weights(folder)
     output = weights.pop(TIED_OUTPUT, None)
     weights = {_renamed(name): tensor for name, tensor in weights.items()}
     if output is not None:

@@ -8,21 +8,21 @@ from typing import Any
 import torch
 from whisper.model import Whisper
 
-from speechrepro.models.whisper import DecodingOptions, Recordings
-from speechrepro.models.whisper_checkpoint import read_dimensions, read_weights
+from speechrepro.models.recognizers import DecodingOptions, Recordings, float_type
+from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
 
 
 def load_model(folder: Path, language: str | None = None) -> Whisper:
     model = Whisper(read_dimensions(folder, language))
-    weights = {name: tensor.float() for name, tensor in read_weights(folder).items()}
+    weights = {name: tensor.float() for name, tensor in read_whisper_weights(folder).items()}
     model.load_state_dict(weights, assign=True)
     return model.eval()
 
 
-class OpenAIEngine:
+class OpenAIWhisper:
     def __init__(self, folder: Path, device: torch.device, options: DecodingOptions) -> None:
         self.model = load_model(folder, options.language).to(device)
-        self.options, self.precision = options, "float16" if device.type == "cuda" else "float32"
+        self.options, self.fp16 = options, float_type(device) == "float16"
 
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
         options = self.options
@@ -36,7 +36,7 @@ class OpenAIEngine:
                 logprob_threshold=options.logprob_threshold,
                 no_speech_threshold=options.no_speech_threshold,
                 condition_on_previous_text=options.condition_on_previous_text,
-                fp16=self.precision == "float16",
+                fp16=self.fp16,
             )
             yield key, result["text"].strip()
 

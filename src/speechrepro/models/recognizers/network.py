@@ -9,14 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 from whisper.model import ModelDimensions
 
-from speechrepro.models.dense import Dense
-from speechrepro.models.whisper_folder import HEAD_WIDTH
+from speechrepro.models.kernels.dense import Dense, Norm
+from speechrepro.models.recognizers import HEAD_WIDTH
 
-Norm = tuple[Tensor, Tensor]
 Layer = Callable[[Tensor], Tensor]
 
 
-class Memory(Protocol):
+class KeyValues(Protocol):
     """Keys and values to attend to, built from rows that end with the keys and then the values."""
 
     def attend(self, queries: Tensor) -> Tensor:
@@ -25,12 +24,12 @@ class Memory(Protocol):
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """`linear(weight, bias, norm, gelu)` applies the norm or the GELU to its input."""
+    """`linear(weight, bias, norm, gelu)` applies the norm or the GELU to its input. `key_values` takes (rows, heads)."""
 
     name: str
     dtype: torch.dtype
     linear: Callable[..., Layer]
-    memory: Callable[[Tensor, int], Memory]
+    key_values: Callable[[Tensor, int], KeyValues]
     recordings_at_once: int
 
 
@@ -44,7 +43,7 @@ class FloatLinear:
         return self.dense(functional.gelu(rows) if self.gelu else rows)
 
 
-class FloatMemory:
+class FloatKeyValues:
     def __init__(self, rows: Tensor, heads: int) -> None:
         self.keys, self.values = _by_head(rows)[:, -2 * heads :].contiguous().chunk(2, dim=1)
 
@@ -63,10 +62,10 @@ def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | Non
 
 @dataclass(frozen=True)
 class Window:
-    """For each decoder block: 30 s of encoded audio, and room for the keys and values of the text."""
+    """For each decoder block: the keys and values of 30 s of audio, and the cache for those of the text."""
 
-    audio: list[Memory]
-    text: list[Tensor]
+    cross_attention: list[KeyValues]
+    kv_cache: list[Tensor]
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Step:
 
 
 class Block:
-    def __init__(self, weights: Callable[[str], Tensor], linear: Callable[..., Layer], reads_audio: bool) -> None:
+    def __init__(self, weights: Callable[[str], Tensor], linear: Callable[..., Layer], cross_attention: bool) -> None:
         def layer(*names: str, norm: str = "", gelu: bool = False) -> Layer:
             matrices = [weights(f"{name}.weight") for name in names]
             biases = [
@@ -90,11 +89,13 @@ class Block:
             affine = (weights(f"{norm}.weight"), weights(f"{norm}.bias")) if norm else None
             return linear(matrices[0] if len(names) == 1 else torch.cat(matrices), torch.cat(biases), affine, gelu)
 
-        self.project, self.merge = layer("attn.query", "attn.key", "attn.value", norm="attn_ln"), layer("attn.out")
-        self.widen, self.narrow = layer("mlp.0", norm="mlp_ln"), layer("mlp.2", gelu=True)
-        if reads_audio:
-            self.ask, self.answer = layer("cross_attn.query", norm="cross_attn_ln"), layer("cross_attn.out")
-            self.remember = layer("cross_attn.key", "cross_attn.value", norm="encoder.ln_post")
+        self.qkv = layer("attn.query", "attn.key", "attn.value", norm="attn_ln")
+        self.out = layer("attn.out")
+        self.mlp_in, self.mlp_out = layer("mlp.0", norm="mlp_ln"), layer("mlp.2", gelu=True)
+        if cross_attention:
+            self.cross_query = layer("cross_attn.query", norm="cross_attn_ln")
+            self.cross_out = layer("cross_attn.out")
+            self.cross_key_value = layer("cross_attn.key", "cross_attn.value", norm="encoder.ln_post")
 
 
 class Network:
@@ -108,7 +109,7 @@ class Network:
             def own(name: str) -> Tensor:
                 return get(name if name.startswith("encoder.") else f"{prefix}.{name}")
 
-            return Block(own, arithmetic.linear, reads_audio=prefix.startswith("decoder"))
+            return Block(own, arithmetic.linear, cross_attention=prefix.startswith("decoder"))
 
         self.dimensions, self.arithmetic = dimensions, arithmetic
         self.convolutions = [(get(f"encoder.conv{n}.weight"), get(f"encoder.conv{n}.bias")) for n in (1, 2)]
@@ -117,21 +118,21 @@ class Network:
         self.decoder = [block(f"decoder.blocks.{n}") for n in range(dimensions.n_text_layer)]
         self.embedding, self.text_positions = get("decoder.token_embedding.weight"), get("decoder.positional_embedding")
         last_norm = get("decoder.ln.weight"), get("decoder.ln.bias")
-        self.score = arithmetic.linear(self.embedding, self.embedding.new_zeros(len(self.embedding)), last_norm)
+        self.logits = arithmetic.linear(self.embedding, self.embedding.new_zeros(len(self.embedding)), last_norm)
         self.causal = self.embedding.new_full((dimensions.n_text_ctx,) * 2, -torch.inf).triu(1)
 
     def encode(self, mel: Tensor) -> Window:
-        size, memory = self.dimensions, self.arithmetic.memory
+        size, key_values = self.dimensions, self.arithmetic.key_values
         x = mel.to(self.embedding)[None]
         for stride, (weight, bias) in enumerate(self.convolutions, start=1):
             x = functional.gelu(functional.conv1d(x, weight, bias, stride, padding=1))
         x = x[0].T.contiguous() + self.audio_positions
         for block in self.encoder:
-            projected = block.project(x)
-            x += block.merge(memory(projected, size.n_audio_head).attend(projected))
-            x += block.narrow(block.widen(x))
+            qkv = block.qkv(x)
+            x += block.out(key_values(qkv, size.n_audio_head).attend(qkv))
+            x += block.mlp_out(block.mlp_in(x))
         return Window(
-            [memory(block.remember(x), size.n_text_head) for block in self.decoder],
+            [key_values(block.cross_key_value(x), size.n_text_head) for block in self.decoder],
             [x.new_empty(1, 2 * size.n_text_head, size.n_text_ctx, HEAD_WIDTH) for _ in self.decoder],
         )
 
@@ -143,18 +144,19 @@ class Network:
         x = self.embedding[tokens] + self.text_positions[positions]
         masks = [self.causal[s.position :, : s.position + len(s.tokens)][: len(s.tokens)].contiguous() for s in steps]
         for n, block in enumerate(self.decoder):
-            parts = zip(steps, block.project(x).split_with_sizes(lengths), masks, strict=True)
-            x += block.merge(torch.cat([_recall(step.window.text[n], rows, mask) for step, rows, mask in parts]))
-            queries = zip(steps, block.ask(x).split_with_sizes(lengths), strict=True)
-            x += block.answer(torch.cat([step.window.audio[n].attend(rows) for step, rows in queries]))
-            x += block.narrow(block.widen(x))
+            parts = zip(steps, block.qkv(x).split_with_sizes(lengths), masks, strict=True)
+            attended = [_self_attention(step.window.kv_cache[n], qkv, mask) for step, qkv, mask in parts]
+            x += block.out(torch.cat(attended))
+            queries = zip(steps, block.cross_query(x).split_with_sizes(lengths), strict=True)
+            x += block.cross_out(torch.cat([step.window.cross_attention[n].attend(rows) for step, rows in queries]))
+            x += block.mlp_out(block.mlp_in(x))
         wanted = [rows[-step.wanted :] for step, rows in zip(steps, x.split_with_sizes(lengths), strict=True)]
-        return self.score(torch.cat(wanted)).float().cpu().split_with_sizes([step.wanted for step in steps])
+        return self.logits(torch.cat(wanted)).float().cpu().split_with_sizes([step.wanted for step in steps])
 
 
-def _recall(cache: Tensor, projected: Tensor, mask: Tensor) -> Tensor:
-    """Store the new keys and values, then attend to the text so far."""
-    (count, end), heads = mask.shape, cache.shape[1] // 2
-    new = _by_head(projected)
-    cache[:, :, end - count : end] = new[:, heads:]
-    return _attention(new[:, :heads], cache[:, :heads, :end], cache[:, heads:, :end], mask if count > 1 else None)
+def _self_attention(kv_cache: Tensor, qkv: Tensor, mask: Tensor) -> Tensor:
+    """Cache the new keys and values, then attend to the text so far."""
+    (count, end), heads = mask.shape, kv_cache.shape[1] // 2
+    new = _by_head(qkv)
+    kv_cache[:, :, end - count : end] = new[:, heads:]
+    return _attention(new[:, :heads], kv_cache[:, :heads, :end], kv_cache[:, heads:, :end], mask if count > 1 else None)

@@ -5,12 +5,15 @@ from typing import TypeVar
 
 import torch
 
+from speechrepro.models.model import Model
+
 Example = TypeVar("Example")
 Forward = Callable[[Sequence[Example], torch.dtype], list[torch.Tensor]]
 
 
-def product_type(device: torch.device, precision: str = "auto") -> torch.dtype:
+def product_type(model: Model, device: torch.device) -> torch.dtype:
     """The type of a frozen model's matrix products. Sums and norms stay in float32."""
+    precision = model.options.get("precision", "float32")
     if precision == "auto":
         precision = "float16" if device.type == "cuda" else "float32"
     return {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}[precision]

@@ -9,6 +9,8 @@ from torch.nn import functional
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
+Norm = tuple[torch.Tensor, torch.Tensor]  # a layer norm's gain and bias
+
 
 def uses_onednn(device: torch.device) -> bool:
     # torch's default CPU product goes to MKL, which runs at half of oneDNN's rate on AMD processors.
@@ -29,6 +31,8 @@ def linear(
 
 class Dense:
     """A frozen linear layer that computes in the type of its input."""
+
+    integers: str | None = None  # the type that a subclass rounds to
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         self._weight, self._bias = weight, bias

@@ -13,10 +13,9 @@ from whisper.audio import HOP_LENGTH, N_FRAMES, N_SAMPLES, log_mel_spectrogram, 
 from whisper.tokenizer import Tokenizer, get_tokenizer
 from whisper.utils import compression_ratio
 
-from speechrepro.models.whisper import DecodingOptions
-from speechrepro.models.whisper_checkpoint import count_languages, is_multilingual
-from speechrepro.models.whisper_network import Network, Step, Window
-from speechrepro.models.whisper_tokens import Guesser, Rules
+from speechrepro.models.recognizers import DecodingOptions
+from speechrepro.models.recognizers.checkpoint import count_languages, is_multilingual
+from speechrepro.models.recognizers.network import Network, Step, Window
 
 Result = TypeVar("Result")
 Steps = Generator[Step, torch.Tensor, Result]
@@ -24,6 +23,8 @@ Steps = Generator[Step, torch.Tensor, Result]
 FRAMES_PER_TIMESTAMP = 2
 # An attempt is dropped once it is this many times as repetitive as a finished one may be.
 HOPELESS = 1.5
+LATEST_FIRST_TIMESTAMP = 50  # 1 s
+LONGEST_DRAFT = 5
 
 
 def log_mel(wave: np.ndarray, bands: int) -> torch.Tensor:
@@ -38,6 +39,72 @@ def log_mel(wave: np.ndarray, bands: int) -> torch.Tensor:
     return mel.clamp_(min=float(mel.max()) - 2)  # 80 dB under the loudest point of the whole
 
 
+class TokenRules:
+    """Whisper's rules for choosing the next token."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.end, self.first_time = tokenizer.eot, tokenizer.timestamp_begin
+        controls = ("transcribe", "translate", "sot", "sot_prev", "sot_lm", "no_speech", "no_timestamps")
+        self.banned = np.array([*tokenizer.non_speech_tokens, *(getattr(tokenizer, name) for name in controls)])
+
+    def choose(
+        self, logits: torch.Tensor, written: list[int], temperature: float, random: torch.Generator
+    ) -> tuple[int, float]:
+        """The token to follow `written`, and its log probability."""
+        logits = logits.clone()
+        scores = logits.numpy()
+        self._forbid(scores, written)
+        top = scores.max()
+        if not np.isfinite(top):
+            raise FloatingPointError("Whisper's scores overflowed; decode this checkpoint with `device: cpu`")
+        odds = np.exp(scores - top)
+        if odds[self.first_time :].sum() > odds[: self.first_time].max():  # timestamps compete together
+            scores[: self.first_time], odds[: self.first_time] = -np.inf, 0
+        if temperature == 0:
+            token = int(scores.argmax())
+        else:
+            token = int(torch.multinomial((logits / temperature).softmax(0), 1, generator=random))
+        return token, float(scores[token] - top - np.log(odds.sum()))
+
+    def _forbid(self, scores: np.ndarray, written: list[int]) -> None:
+        """Text stands between a pair of timestamps, and time only moves forward."""
+        scores[self.banned] = -np.inf
+        times = scores[self.first_time :]
+        if not written:
+            scores[: self.first_time] = times[LATEST_FIRST_TIMESTAMP + 1 :] = -np.inf
+            return
+        latest = max(written) - self.first_time
+        if written[-1] < self.first_time:
+            times[: latest + 1] = -np.inf
+        elif len(written) == 1 or written[-2] >= self.first_time:  # a segment has just opened
+            times[:] = -np.inf
+        else:  # one has just closed: open the next, or end
+            scores[: self.end] = times[:latest] = -np.inf
+
+
+class Drafter:
+    """Drafts tokens for speculative decoding. Lyrics and loops repeat, so it drafts what followed last time."""
+
+    def __init__(self, end: int) -> None:
+        self.end = end
+        self.follows: dict[tuple[int, ...], int] = {}
+
+    def _context(self, tokens: list[int]) -> tuple[int, ...]:
+        return tuple(min(token, self.end) for token in tokens[-2:])  # all timestamps look alike
+
+    def learn(self, written: list[int], token: int) -> None:
+        self.follows[self._context(written)] = token
+
+    def draft(self, written: list[int], room: int) -> list[int]:
+        drafted: list[int] = []
+        while len(drafted) < min(room, LONGEST_DRAFT):
+            token = self.follows.get(self._context(written[-2:] + drafted), self.end)
+            if token >= self.end:
+                break
+            drafted.append(token)
+        return drafted
+
+
 @dataclass(frozen=True)
 class Attempt:
     tokens: list[int]
@@ -50,7 +117,7 @@ class Search:
         self.network, self.options, self.seeds = network, options, options.seeds(key)
         self.context = network.dimensions.n_text_ctx
         self.tokenizer = self._tokenizer(options.language)
-        self.rules, self.guesser = Rules(self.tokenizer), Guesser(self.tokenizer.eot)
+        self.rules, self.drafter = TokenRules(self.tokenizer), Drafter(self.tokenizer.eot)
 
     def _tokenizer(self, language: str | None) -> Tokenizer:
         size = self.network.dimensions
@@ -103,16 +170,16 @@ class Search:
         random = torch.Generator().manual_seed(next(self.seeds))
         limit, total = min(self.context // 2, self.context + 1 - start), 0.0
         tokens: list[int] = []
-        guessed: list[int] = []
+        drafted: list[int] = []
         while True:
-            for row, expected in zip(logits, [*guessed, None], strict=True):
+            for row, expected in zip(logits, [*drafted, None], strict=True):
                 token, logprob = self.rules.choose(row, tokens, temperature, random)
                 total += logprob
                 if token != self.tokenizer.eot:
-                    self.guesser.learn(tokens, token)
+                    self.drafter.learn(tokens, token)
                     tokens.append(token)
                 if token != expected:
-                    break  # the remaining rows follow from a wrong guess
+                    break  # the remaining rows follow from a wrong draft
             mean_logprob = total / (len(tokens) + 1)
             # Only a confident loop is dropped: a doubtful one may yet be judged silence.
             can_drop = can_retry and mean_logprob > self.options.logprob_threshold
@@ -122,8 +189,8 @@ class Search:
                 or (can_drop and self._repetition(tokens) > HOPELESS)
             ):
                 return Attempt(tokens, temperature, mean_logprob)
-            guessed = self.guesser.guess(tokens, room=limit - len(tokens) - 1)
-            logits = yield Step(window, start + len(tokens) - 1, [token, *guessed], 1 + len(guessed))
+            drafted = self.drafter.draft(tokens, room=limit - len(tokens) - 1)
+            logits = yield Step(window, start + len(tokens) - 1, [token, *drafted], 1 + len(drafted))
 
     def _repetition(self, tokens: list[int]) -> float:
         """The text's compression ratio over the highest that is allowed."""

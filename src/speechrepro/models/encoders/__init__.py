@@ -1,0 +1,208 @@
+"""Frozen encoders behind one contract. Finding one checks its folder, and loads no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from speechrepro.core.audio import SAMPLE_RATE
+from speechrepro.core.errors import InputError
+from speechrepro.core.inputs import Input, Inputs
+from speechrepro.core.registry import Registry
+from speechrepro.models.encoders.ecapa import ECAPA_FILES, describe_ecapa, is_ecapa
+from speechrepro.models.model import (
+    TOKENS_PER_SECOND,
+    WHISPER_FRAMES_PER_SECOND,
+    WHISPER_SECONDS,
+    Model,
+    find_folder,
+    guess_settings,
+    read_settings,
+)
+
+if TYPE_CHECKING:
+    import torch
+
+    from speechrepro.models.kernels.dense import Dense
+
+# Each is called with (model, device, last_layer, dense), and gives an Encoder.
+ENCODERS = Registry(
+    "encoder",
+    {
+        "wav2vec": "speechrepro.models.encoders.wav2vec:load_wav2vec",
+        "whisper": "speechrepro.models.encoders.pretrained:WhisperEncoder",
+        "text": "speechrepro.models.encoders.pretrained:TextEncoder",
+        "exhubert": "speechrepro.models.encoders.exhubert:ExHubertEncoder",
+        "ecapa": "speechrepro.models.encoders.ecapa:EcapaEncoder",
+        "fbank": "speechrepro.models.encoders.fbank:Fbank",
+    },
+)
+FBANK = Model(None, "fbank", name="fbank", code=(ENCODERS.code("fbank"),), layers=1, width=240, frames_per_second=100)
+
+SPEECH_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "whisper")
+EXHUBERT_BLOCKS = 48  # fixed by the model's own code, whatever its config says
+# What transformers takes where a config.json is silent.
+CONVOLUTIONS = {"conv_dim": (512,) * 7, "conv_kernel": (10, 3, 3, 3, 3, 2, 2), "conv_stride": (5, 2, 2, 2, 2, 2, 2)}
+
+
+class Encoder(Protocol):
+    layers: int
+    width: int
+
+    def encode(self, examples: Sequence[Any]) -> list[torch.Tensor]:
+        """Float32 [layers, frames, width] on the encoder's device for each example, whatever its batch.
+
+        An example is a 16 kHz waveform, or for a text model a list of one or two sentences.
+        """
+
+
+def load_encoder(
+    model: Model, device: torch.device, *, last_layer: int | None = None, dense: type[Dense] | None = None
+) -> Encoder:
+    """Layers are those of transformers' `hidden_states`, except that the model's last is `last_hidden_state`.
+
+    That one follows the final norm of a Large model, which some releases of transformers leave out.
+
+    last_layer: the deepest that is wanted, counted from the end if negative. By default all are.
+    dense: the class of the linear layers of the wav2vec 2.0 family, from `kernels.fastest_dense`.
+    """
+    last_layer = -1 if last_layer is None else last_layer
+    check_layer(model, last_layer)
+    encoder: Encoder = ENCODERS.load(model.kind)(model, device, last_layer, _usable(dense, model, device))
+    return encoder
+
+
+def arithmetic(model: Model, device: torch.device, dense: type[Dense] | None = None) -> str:
+    """The type of the matrix products that `load_encoder` would give, such as float16. Loads no weights."""
+    from speechrepro.models.encoders.batching import product_type
+
+    usable = _usable(dense, model, device)
+    return (usable and usable.integers) or str(product_type(model, device)).removeprefix("torch.")
+
+
+def _usable(dense: type[Dense] | None, model: Model, device: torch.device) -> type[Dense] | None:
+    return dense if (model.kind, model.options.get("precision"), device.type) == ("wav2vec", "auto", "cpu") else None
+
+
+def check_layer(model: Model, layer: int) -> None:
+    """Refuse a layer that the model lacks. A guess at its depth refuses nothing."""
+    if -model.layers <= layer < model.layers:
+        return
+    if model.kind == "ecapa":
+        raise InputError(f"{model.name}: ECAPA-TDNN gives one embedding, so it takes no `layer`")
+    if model.files is None or model.files.present:
+        raise InputError(f"{model.name}: there is no layer {layer}; this model has layers 0 to {model.layers - 1}")
+
+
+def find_encoder(
+    name: str,
+    inputs: Inputs,
+    *,
+    reads: str = "speech",
+    normalize: bool | None = None,
+    random_seed: int | None = None,
+    precision: str = "auto",
+) -> Model:
+    """The encoder in a folder or on the hub, checked if its files are there.
+
+    reads: `speech` or `text`.
+    normalize: whether each waveform gets zero mean and unit variance. By default its preprocessor decides.
+    random_seed: leave the weights untrained, and draw them from this seed.
+    precision: the type of the matrix products. `auto` is the fastest that the device has.
+    """
+    files = find_folder(name, inputs, ECAPA_FILES if name.startswith("speechbrain/") else ())
+    options: dict[str, Any] = {"precision": precision, "random_seed": random_seed}
+    if reads == "speech" and is_ecapa(files):
+        model = describe_ecapa(files)
+    else:
+        if files.present and reads == "speech" and not (files.path / "config.json").exists():
+            cause = "a model's folder has neither config.json nor hyperparams.yaml"
+            raise InputError(f"{files.path / 'config.json'}: no such file, so {cause}")
+        config = read_settings(files.path) if files.present else guess_settings(name)
+        model = _describe(files, "text" if reads == "text" else _speech_kind(config), config)
+        if model.kind in ("wav2vec", "whisper"):
+            options["normalize"] = _check_speech_model(files.path, config, normalize) if files.present else normalize
+        elif model.kind == "text" and files.present:
+            _check_text_model(files.path, config)
+        model = replace(model, options=options)
+    if model.kind in ("ecapa", "exhubert") and (normalize, random_seed) != (None, None):
+        raise InputError(f"{name}: this model runs only as it was trained, so not untrained or with `normalize` set")
+    return replace(model, name=name, code=(ENCODERS.code(model.kind),))
+
+
+def _speech_kind(config: Mapping[str, Any]) -> str:
+    if "exhubert" in str([config.get(key) for key in ("model_type", "architectures", "auto_map")]).lower():
+        return "exhubert"
+    return "whisper" if config.get("model_type") == "whisper" else "wav2vec"
+
+
+def _describe(files: Input, kind: str, config: Mapping[str, Any]) -> Model:
+    def setting(*names: str, default: int) -> int:
+        return int(next((config[name] for name in names if config.get(name) is not None), default))
+
+    blocks = setting("encoder_layers", "num_hidden_layers", "n_layers", "n_layer", "num_layers", default=12)
+    width = setting("hidden_size", "d_model", "dim", "n_embd", default=768)
+    inner = setting("intermediate_size", "encoder_ffn_dim", "hidden_dim", default=4 * width)
+    per_block = 4 * width**2 + 2 * width * inner
+    if kind == "exhubert":
+        blocks, per_block = EXHUBERT_BLOCKS, per_block + width**2
+    rate, parameters, flops = float(TOKENS_PER_SECOND if kind == "text" else WHISPER_FRAMES_PER_SECOND), 0, 0.0
+    if kind in ("wav2vec", "exhubert"):
+        rate, parameters, flops = _convolutions(config)
+    return Model(
+        files,
+        kind,
+        layers=blocks + 1,
+        width=width,
+        frames_per_second=rate,
+        window_seconds=WHISPER_SECONDS if kind == "whisper" else 0,
+        parameters=parameters + blocks * per_block,
+        flops_per_second=flops + 2 * rate * blocks * per_block,
+    )
+
+
+def _convolutions(config: Mapping[str, Any]) -> tuple[float, int, float]:
+    """The frames a second that a wav2vec front end gives, its parameters, and its operations a second."""
+    rate, channels, parameters, flops = float(SAMPLE_RATE), 1, 0, 0.0
+    for width, kernel, stride in zip(*(config.get(key, usual) for key, usual in CONVOLUTIONS.items()), strict=False):
+        rate /= stride
+        parameters += channels * kernel * width
+        flops += 2 * rate * channels * kernel * width
+        channels = width
+    return rate, parameters, flops
+
+
+def _check_speech_model(folder: Path, config: Mapping[str, Any], normalize: bool | None) -> bool:
+    """Whether its waveform is normalised: as `normalize` says, or else as its preprocessor does."""
+    preprocessor = _preprocessor(folder)
+    if (model_type := config.get("model_type")) not in SPEECH_TYPES:
+        raise InputError(f"{folder}: a {model_type} model is not one of {', '.join(SPEECH_TYPES)}")
+    for key in ("hidden_act", "feat_extract_activation"):
+        if config.get(key, "gelu") != "gelu":
+            raise InputError(f"{folder}: {key} is {config[key]}, and only gelu is supported")
+    if (rate := preprocessor.get("sampling_rate", SAMPLE_RATE)) != SAMPLE_RATE:
+        raise InputError(f"{folder}: the model reads {rate} Hz, and only 16 kHz is supported")
+    if normalize is not None:
+        return normalize
+    if not preprocessor:
+        raise InputError(
+            f"{folder} has no preprocessor_config.json: add it, or set `normalize` to true or false for this model"
+        )
+    return bool(preprocessor.get("do_normalize", model_type != "whisper"))
+
+
+def _check_text_model(folder: Path, config: Mapping[str, Any]) -> None:
+    if (model_type := config.get("model_type")) in SPEECH_TYPES:
+        raise InputError(f"{folder}: a {model_type} model reads speech, and not text")
+    if not any(any(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.*", "*.model")):
+        raise InputError(f"{folder} has no tokenizer files; save the tokenizer beside the model")
+
+
+def _preprocessor(folder: Path) -> dict[str, Any]:
+    if (folder / "preprocessor_config.json").exists():
+        return read_settings(folder, "preprocessor_config.json")
+    if (folder / "processor_config.json").exists():
+        return dict(read_settings(folder, "processor_config.json").get("feature_extractor", {}))
+    return {}
