@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint test-cluster bench pin graph
+.PHONY: demo install test lint test-cluster bench fingerprints pin graph
 
 demo: install
 	$(BIN)/snakemake --profile profiles/local --configfile config/demo.yaml --quiet rules
@@ -29,6 +29,10 @@ test-cluster: install
 
 bench: install
 	$(BIN)/python benchmarks/run.py
+
+# After an edit to a stage's code. It stops if a stage's output has moved and its version has not.
+fingerprints: install
+	UPDATE_GOLDEN=1 $(BIN)/pytest --exitfirst tests/*/test_stages.py tests/test_fingerprints.py
 
 # Record the versions in .venv as those that `make install` takes.
 pin:

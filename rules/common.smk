@@ -1,21 +1,17 @@
-# Shared paths, parameters and resources.
+# Plans the run, and gives rules what they share. A rule's one wildcard is its job's key, so Snakemake need only ask
+# whether a result exists.
 
-import functools
-import json
-import math
 from contextlib import contextmanager
 
 from snakemake.settings.types import DeploymentMethod
 
-from speechrepro.core import ownership
+from speechrepro.core.config import load_config, read_yaml
 from speechrepro.core.errors import InputError
-from speechrepro.core.fingerprint import code_hash
-from speechrepro.core.downloads import Folder, local_folder, marker_path
-from speechrepro.studies import missing_software
+from speechrepro.core.schedule import Schedule
+from speechrepro.core.store import RECORD, Stores
 
-HISTORY = Path(".snakemake")
-LOCKS = []
-PLANNED = set()  # the rules that this run starts
+IN_CONDA_ENVS = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+RESULTS = Path(str(config.get("results", read_yaml(ROOT / "config/config.yaml")["results"]))).expanduser()
 
 
 @contextmanager
@@ -23,70 +19,105 @@ def stopping_on_bad_input():
     try:
         yield
     except InputError as error:
+        if not workflow.output_settings.dryrun:
+            mark_refused(RESULTS)
         sys.exit(f"Error: {error}")
 
 
-def missing_for(studies):
-    in_conda_envs = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-    return missing_software([PLANS[study] for study in studies], in_conda_envs)
+if workflow.is_main_process:
+    from speechrepro.report import manifest
+    from speechrepro.run import ALL, Run, mark_refused
+    from speechrepro.studies import STUDIES
 
-
-def check_run():
-    """Say what is left out. Cluster jobs read these files again, and stay quiet."""
-    if workflow.is_main_process:
-        ownership.check_history(RESULTS, HISTORY)
-        for line in LEFT_OUT + missing_for(RUNNING):
-            print(line, file=sys.stderr)
-
-
-def start_run():
     with stopping_on_bad_input():
-        LOCKS.append(ownership.claim(RESULTS, HISTORY))
-        PLANNED.update(job.rule.name for job in workflow.dag.needrun_jobs())
-        if missing := missing_for(study for study in RUNNING if any(name.startswith(study) for name in PLANNED)):
-            raise InputError(*missing)
+        config.update(load_config(config, ROOT / "config", STUDIES, workflow.config_settings.configfiles))
+        PLANNED = RUN = Run(dict(config), ROOT)
+    for line in RUN.left_out + RUN.missing_software(RUN.tables, IN_CONDA_ENVS):
+        print(line, file=sys.stderr)
+    # Snakemake would call such a file up to date because it exists.
+    if named := [target for target in workflow.dag_settings.targets if Path(target).is_relative_to(RESULTS)]:
+        sys.exit(f"Error: {named[0]} is not a target. The targets are all, download, {', '.join(RUN.tables)}.")
+else:  # a cluster job reads these files again
+    PLANNED, RUN = Schedule.load(RESULTS), None
+    config.update(PLANNED.config)
+
+STORES = Stores.of(config)
+STUDIES_NAMED = [path.stem for path in sorted(ROOT.glob("rules/*.smk")) if path.stem in PLANNED.parts]
 
 
-def logged(name):
-    return f"{RESULTS}/logs/{name}.log"
+wildcard_constraints:
+    key="[0-9a-f]+",
 
 
-def timed(name):
-    return f"{RESULTS}/benchmarks/{name}.tsv"
+def job_of(wildcards):
+    return PLANNED.jobs[wildcards.key]
 
 
-def for_job(value, wildcards):
-    return value(wildcards) if callable(value) else value
+def job_label(wildcards):
+    return repr(job_of(wildcards))
 
 
-def step(script, settings=None):
-    """A rule's one param. Snakemake hashes neither a script's imports nor paths, and misses params that swap values."""
-    code = functools.cache(lambda: code_hash(ROOT / "scripts" / script))
-
-    def param(wildcards):
-        in_key_order = json.dumps(for_job(settings, wildcards) or {}, sort_keys=True, default=str)
-        return {"settings": json.loads(in_key_order), "code": code()}
-
-    return param
+def job_threads(wildcards):
+    return job_of(wildcards).cost.threads
 
 
-def memory(megabytes):
-    return lambda wildcards, attempt: math.ceil(for_job(megabytes, wildcards) * 1.5 ** (attempt - 1))
+def job_memory(wildcards, attempt):
+    return round(job_of(wildcards).cost.megabytes * 1.5 ** (attempt - 1))
 
 
-def minutes(expected):
-    longest = config["longest_job_minutes"]
-    return lambda wildcards, attempt: min(math.ceil(max(for_job(expected, wildcards), 5) * attempt), longest)
+def job_minutes(wildcards, attempt):
+    return min(job_of(wildcards).minutes(config["device"]) * attempt, config["longest_job_minutes"])
 
 
-def is_remote(source):
-    return not isinstance(source, Folder)
+def result(path, scratch=False):
+    """A rule's output: the record that ends its result. `update` keeps Snakemake from deleting another run's."""
+    return update(f"{STORES.scratch if scratch else STORES.store}/{path}/{RECORD}")
 
 
-def fetched(source):
-    """A rule's input for a model or corpus. A download is held to its record, so its date never matters."""
-    return [ancient(str(marker_path(source, config["downloads"])))] if is_remote(source) else source.files()
+def is_running():
+    """False where Snakemake wants the whole graph: to draw it, to build the envs, or for its own report."""
+    return workflow.executor_plugin is not None
 
 
-def folder_of(source):
-    return str(local_folder(source, config["downloads"]))
+def record_of(job):
+    record = str(STORES.result(job).folder / RECORD)
+    if RUN and is_running() and not RUN.is_done(job) and Path(record).exists():
+        workflow.dag.forcefiles.add(record)  # the result has lost a file
+    return record
+
+
+def stored(path):
+    """A rule's input, `STAGE/{name}`: the results that its job reads under that name. A finished job needs none."""
+    stage, name = path.rstrip("}").split("/{")
+
+    def records(wildcards):
+        job = job_of(wildcards)
+        if RUN and is_running() and RUN.is_done(job):
+            return []
+        return [record_of(each) for each in job.upstream(name) if stage in ("*", each.stage.name)]
+
+    return records
+
+
+def published(target):
+    """A target's input: the steps that publish what is out of date. Each study's tables go out when they are ready."""
+
+    def steps(wildcards):
+        if not is_running():
+            return [f"{RESULTS}/.published/{target}", *files_for_snakemakes_report()]
+        if not workflow.dryrun:
+            with stopping_on_bad_input():
+                RUN.start(target, IN_CONDA_ENVS)
+        elif absent := RUN.absent(RUN.jobs_left(target)):
+            print(f"A run first makes {len(absent)} downloads, and then plans again.", file=sys.stderr)
+        markers = [f"{RESULTS}/.published/{step}" for step in RUN.steps_to_publish(target)]
+        workflow.dag.forcefiles.update(markers)
+        return markers
+
+    return steps
+
+
+def files_for_snakemakes_report():
+    categories = {"report.html": "Report", "tables/c[ol]*.csv": "Verdicts", "figures/*.pdf": "Figures"}
+    found = [(file, category) for pattern, category in categories.items() for file in sorted(RESULTS.glob(pattern))]
+    return [] if RUN.out_of_date() else [report(str(file), category=category) for file, category in found]

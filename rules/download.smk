@@ -1,34 +1,16 @@
-# Every model and corpus, fetched where Snakemake itself runs: compute nodes are often offline.
+# Keys rest on the revisions that are downloaded, so any other target fetches what it lacks before it plans its jobs.
 
-import re
 from dataclasses import asdict
-
-# A finished download has no job. If one were rerun, Snakemake would take every stale job after it for fresh.
-ABSENT = [name for name, source in SOURCES.items() if not marker_path(source, config["downloads"]).exists()]
 
 
 rule download:
-    input:
-        [fetched(source) for source in SOURCES.values()],
-
-
-rule download_source:
-    output:
-        update(f"{config['downloads']}/{{source}}/.complete"),
+    """Fetch every model and corpus, where Snakemake itself runs: compute nodes are often offline."""
     log:
-        f"{config['downloads']}/logs/{{source}}.log",
-    benchmark:
-        f"{config['downloads']}/logs/{{source}}.tsv"
-    wildcard_constraints:
-        source="|".join(map(re.escape, ABSENT)) or "(?!)",
+        f"{config['downloads']}/logs/download.log",
     localrule: True
     conda:
         "../envs/analysis.yaml"
-    threads: 1
-    resources:
-        mem_mb=memory(1000),
-        runtime=minutes(240),
     params:
-        source=lambda wildcards: asdict(SOURCES[wildcards.source]),
+        sources=lambda wildcards: [asdict(source) for source in RUN.absent(RUN.jobs.values())],
     script:
         "../scripts/download.py"

@@ -1,85 +1,102 @@
-# The comparison with published figures, and the report.
-
-from speechrepro.core.downloads import record_path
-from speechrepro.report.provenance import config_text
-
-TABLES = [str(file) for study in RUNNING for file in getattr(rules, study).input if file.endswith(".csv")]
-PROVENANCE = {
-    "results": RESULTS,
-    "root": ROOT,
-    "config": config_text(config),
-    "records": sorted(record_path(source, config["downloads"]) for source in SOURCES.values()),
-}
+# From the studies' tables to the results folder.
 
 
 rule report_compare:
+    """Judge each published figure and each claim."""
     input:
-        tables=TABLES,
-        published=PUBLISHED,
+        tables=stored("*/{tables}"),
     output:
-        comparison=report(f"{RESULTS}/tables/comparison.csv", category="Verdicts"),
-        claims=report(f"{RESULTS}/tables/claims.csv", category="Verdicts"),
+        result("report_compare/{key}"),
     log:
-        logged("report_compare"),
+        f"{RESULTS}/logs/report_compare/{{key}}.log",
     benchmark:
-        timed("report_compare")
+        f"{RESULTS}/benchmarks/report_compare/{{key}}.tsv"
     localrule: True
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=memory(1000),
-        runtime=minutes(10),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("report/compare.py"),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/report/compare.py"
+        "../scripts/run_job.py"
 
 
 rule report_provenance:
+    """Record what the results were made with, and what they cost."""
     input:
-        TABLES,
+        tables=stored("*/{tables}"),
     output:
-        provenance=f"{RESULTS}/tables/provenance.csv",
-        resources=f"{RESULTS}/tables/resources.csv",
+        result("report_provenance/{key}"),
     log:
-        logged("report_provenance"),
+        f"{RESULTS}/logs/report_provenance/{{key}}.log",
     benchmark:
-        timed("report_provenance")
+        f"{RESULTS}/benchmarks/report_provenance/{{key}}.tsv"
     localrule: True
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=memory(1000),
-        runtime=minutes(10),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("report/provenance.py", PROVENANCE),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/report/provenance.py"
+        "../scripts/run_job.py"
 
 
 rule report_page:
+    """Write the report, with its figures as PDF and its tables as LaTeX."""
     input:
-        TABLES,
-        rules.report_compare.output,
-        rules.report_provenance.output,
+        tables=stored("*/{tables}"),
+        verdicts=stored("report_compare/{verdicts}"),
+        provenance=stored("report_provenance/{provenance}"),
     output:
-        page=report(f"{RESULTS}/report.html", category="Report"),
-        figures=report(directory(f"{RESULTS}/figures"), patterns=["{name}.pdf"], category="Figures"),
-        latex=directory(f"{RESULTS}/latex"),
+        result("report_page/{key}"),
     log:
-        logged("report_page"),
+        f"{RESULTS}/logs/report_page/{{key}}.log",
     benchmark:
-        timed("report_page")
+        f"{RESULTS}/benchmarks/report_page/{{key}}.tsv"
     localrule: True
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=memory(2000),
-        runtime=minutes(10),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("report/page.py", {"left_out": LEFT_OUT}),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/report/page.py"
+        "../scripts/run_job.py"
+
+
+def parts_to_publish(wildcards):
+    parts = RUN.out_of_date(wildcards.target) if is_running() else RUN.parts
+    return [part for part in parts if part in RUN.parts and wildcards.target in (ALL, part)]
+
+
+rule publish:
+    """Copy a study's tables, or all tables and the report, from the store to the results folder."""
+    input:
+        lambda wildcards: [record_of(RUN.parts[part]) for part in parts_to_publish(wildcards)],
+    output:
+        touch(f"{RESULTS}/.published/{{target}}"),
+    log:
+        f"{RESULTS}/logs/publish/{{target}}.log",
+    localrule: True
+    conda:
+        "../envs/analysis.yaml"
+    params:
+        parts=parts_to_publish,
+    message:
+        "publish {wildcards.target}"
+    script:
+        "../scripts/publish.py"

@@ -1,6 +1,6 @@
-# Applies to every run. A killed run restarts with the same command: the workflow locks its own
-# results folder with a lock that dies with the process, and unfinished jobs run again.
+# Applies to every run. A result is named by its key and appears whole or not at all, so Snakemake's own locks and
+# records are not needed, and it must not delete what another run of a shared store has just finished.
 nolock: true
-rerun-incomplete: true
-# Not `code`: that goes by a script's date, so a reinstall would rerun everything. Each rule's param hashes its code.
-rerun-triggers: [mtime, params, input, software-env]
+ignore-incomplete: true
+keep-incomplete: true
+rerun-triggers: [mtime]

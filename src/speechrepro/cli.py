@@ -1,24 +1,47 @@
 """The `speechrepro` command. Each subcommand imports what it needs, so that --help is instant."""
 
 import argparse
+import os
 import shutil
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from speechrepro import launcher
 from speechrepro.core.errors import InputError
-from speechrepro.retrieval import search_cli
+from speechrepro.retrieval.cli import add_search_arguments, run_search
+
+if TYPE_CHECKING:
+    from speechrepro.run import Run
 
 BAD_INPUT = 2  # 1 is `check` finding a difference
+PACKAGED = Path(__file__).with_name("workflow")
+WORKFLOW = PACKAGED if PACKAGED.is_dir() else Path(__file__).parents[2]
+SHIPPED_CONFIGS = {"demo": WORKFLOW / "config" / "demo.yaml", "papers": WORKFLOW / "config" / "config.yaml"}
+
+
+def _find_config(name: str) -> Path:
+    file = Path(name) if Path(name).is_file() else SHIPPED_CONFIGS.get(name)
+    if file is None:
+        raise InputError(f"{name}: no such file. Name a config, or `demo` or `papers`; `speechrepro init` writes one")
+    return file
+
+
+def _planned(name: str) -> "Run":
+    from speechrepro.core.config import load_config, read_yaml
+    from speechrepro.run import Run
+    from speechrepro.studies import STUDIES
+
+    file = _find_config(name)
+    return Run(load_config(read_yaml(file), WORKFLOW / "config", STUDIES, [file]), WORKFLOW)
 
 
 def _init(arguments: argparse.Namespace) -> int:
     config, profile = Path("config.yaml"), Path("slurm")
     if config.exists():
         raise InputError(f"{config} exists already; move it away first")
-    shutil.copyfile(launcher.SHIPPED_CONFIGS["demo" if arguments.demo else "papers"], config)
+    shutil.copyfile(SHIPPED_CONFIGS["demo" if arguments.demo else "papers"], config)
     if not profile.exists():
-        shutil.copytree(launcher.WORKFLOW / "profiles" / "slurm", profile)
+        shutil.copytree(WORKFLOW / "profiles" / "slurm", profile)
     print(f"Wrote {config}; the cluster profile is {profile}/config.yaml. Next: speechrepro plan {config}")
     return 0
 
@@ -26,18 +49,45 @@ def _init(arguments: argparse.Namespace) -> int:
 def _plan(arguments: argparse.Namespace) -> int:
     from speechrepro.forecast import describe
 
-    print("\n".join(describe(launcher.find_config(arguments.config))))
+    print("\n".join(describe(_planned(arguments.config), _find_config(arguments.config))))
     return 0
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    launcher.run(launcher.find_config(arguments.config), arguments.flags)
+    has_profile = any(flag.startswith("--profile") for flag in arguments.flags) or "SNAKEMAKE_PROFILE" in os.environ
+    profile = [] if has_profile else ["--profile", str(WORKFLOW / "profiles" / "local")]
+    # --configfile swallows the words after it, so it does not come last.
+    files = ["--configfile", str(_find_config(arguments.config)), "--snakefile", str(WORKFLOW / "Snakefile")]
+    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *profile, *files, *arguments.flags])
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from speechrepro.report.check import check
+    from speechrepro.report.manifest import open_results, published_tables
+    from speechrepro.report.results import Results
+    from speechrepro.report.verdicts import check
+    from speechrepro.studies import STUDIES, papers
 
-    return check(arguments.results)
+    tables, _ = published_tables(open_results(arguments.results), STUDIES)
+    return check(Results(tables), papers())
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from speechrepro.report.manifest import open_results, published_tables
+    from speechrepro.report.results import Results
+    from speechrepro.studies import STUDIES, write_page
+
+    folder = open_results(arguments.results)
+    tables, notices = published_tables(folder, STUDIES)
+    write_page(Results(tables), folder, notices)
+    print(f"The report is {(folder / 'report.html').resolve()}")
+    return 0
+
+
+def _clean(arguments: argparse.Namespace) -> int:
+    from speechrepro.clean import clean
+
+    clean(_planned(arguments.config), arguments.yes)
+    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -59,12 +109,21 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
 
     check = commands.add_parser("check", help="print the verdicts; exit 1 if a comparable figure or claim is off")
-    check.add_argument("results", nargs="?", type=Path, default="results", help="default: the one run under results/")
-    check.set_defaults(command=_check)
+    report = commands.add_parser("report", help="rebuild a run's report from its tables alone")
+    for each, command in ((check, _check), (report, _report)):
+        each.add_argument(
+            "results", nargs="?", type=Path, default="results", help="default: the one run under results/"
+        )
+        each.set_defaults(command=command)
 
     search = commands.add_parser("search", help="list the best matches to a reference utterance and conditions")
-    search_cli.add_arguments(search)
-    search.set_defaults(command=search_cli.run)
+    add_search_arguments(search)
+    search.set_defaults(command=run_search)
+
+    clean = commands.add_parser("clean", help="list the stored work that a config no longer needs")
+    clean.add_argument("config", help=config_help)
+    clean.add_argument("--yes", action="store_true", help="remove it; what another run uses always stays")
+    clean.set_defaults(command=_clean)
     return parser
 
 

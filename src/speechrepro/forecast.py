@@ -5,40 +5,39 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from speechrepro import launcher
-from speechrepro.core.config import load_config, read_yaml
-from speechrepro.core.downloads import Folder, marker_path
-from speechrepro.studies import missing_software, plan_studies
+from speechrepro.core.jobs import walk
+from speechrepro.run import Run
 
 ROW = "{:<15}{:>7}{:>15}{:>11}{:>12}{:>12}"
 
 
-def describe(file: Path) -> Iterator[str]:
-    config = load_config(read_yaml(file), launcher.WORKFLOW / "config", [file])
-    plans = plan_studies(config)
-    estimates = {study: plan.estimate() for study, plan in plans.items() if plan.runs}
-    jobs = launcher.jobs_left(file)
-
+def describe(run: Run, file: Path) -> Iterator[str]:
+    left, device = run.jobs_left(), run.config["device"]
     yield ROW.format("study", "jobs", "speech hours", "disk GB", "GPU hours", "CPU hours")
-    for study, cost in estimates.items():
-        figures = (_rough(n) for n in (cost.speech_hours, cost.disk_gb, cost.gpu_hours, cost.cpu_hours))
-        yield ROW.format(study, sum(count for rule, count in jobs.items() if rule.startswith(study)), *figures)
-    yield f"\n{sum(jobs.values()):,} jobs are left to run, with downloads and the report."
-    yield "The other figures are estimates, for a run from nothing with the GPU rules on GPUs. Their basis:"
-    for study, cost in estimates.items():
-        yield textwrap.fill(f"{study}: {cost.basis}", 110, initial_indent="  ", subsequent_indent="    ")
+    for study, tables in run.tables.items():
+        plan, jobs = run.plans[study], walk([tables])
+        costs = [job.cost for job in jobs if job.part is None]
+        hours = sum(cost.seconds(device) for cost in costs) / 3600
+        gpu_hours = 0 if device == "cpu" else sum(cost.gpu_seconds or 0 for cost in costs) / 3600
+        gigabytes = (plan.download_bytes + sum(cost.disk_bytes for cost in costs)) / 1e9
+        figures = map(_rough, (plan.speech_hours, gigabytes, gpu_hours, hours - gpu_hours))
+        yield ROW.format(study, len({job.key for job in jobs} & {job.key for job in left}), *figures)
+    yield f"\n{len(left):,} jobs are left to run, with the report."
+    where = "on CPUs" if device == "cpu" else "with the GPU rules on GPUs"
+    yield f"The other figures are estimates, for a run from nothing {where}. Their basis:"
+    for study in run.tables:
+        yield textwrap.fill(f"{study}: {run.plans[study].basis}", 110, initial_indent="  ", subsequent_indent="    ")
 
-    sources = dict.fromkeys(s for study in estimates for s in plans[study].sources if not isinstance(s, Folder))
-    absent = dict.fromkeys(s.origin for s in sources if not marker_path(s, config["downloads"]).exists())
+    absent = dict.fromkeys(source.origin for source in run.absent(run.jobs.values()))
     programs = [
         f"{program}, for `--profile slurm` only: {how}"
         for program, how in (("conda", "install Miniforge, or load its module"), ("sbatch", "run on a login node"))
         if shutil.which(program) is None
     ]
     for heading, lines in (
-        ("Data for you to bring", [line for plan in plans.values() for line in plan.left_out]),
+        ("Data for you to bring", run.left_out),
         (f"Not downloaded yet; a run fetches them, as does `speechrepro run {file} download`", list(absent)),
-        ("Missing software", [*missing_software(plans.values(), in_conda_envs=False), *programs]),
+        ("Missing software", [*run.missing_software(run.plans, in_conda_envs=False), *programs]),
     ):
         if lines:
             yield "\n  ".join([f"\n{heading}:", *lines])

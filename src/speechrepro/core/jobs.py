@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from speechrepro.core.inputs import Input
@@ -68,7 +69,7 @@ class Job:
     part: int | None = None
     parts: int = 1
 
-    @property
+    @cached_property
     def key(self) -> str:
         """A part has a key of its own. The job that ends the work has the result's, however the work is cut."""
         return self.result_key if self.part is None else key_of(self.result_key, self.part, self.parts)
@@ -98,6 +99,7 @@ class Job:
         """The jobs that it reads, in all or under one name."""
         return list(find(self.inputs if name is None else self.inputs.get(name), Job))
 
+    @cached_property
     def outside_inputs(self) -> list[Input]:
         return list(find([self.settings, self.hints], Input))
 
@@ -112,6 +114,15 @@ def walk(jobs: Iterable[Job], skip: Callable[[Job], bool] = lambda job: False) -
             seen[job.key] = None if skip(job) else job
             waiting += job.upstream() if seen[job.key] else []
     return [job for job in seen.values() if job]
+
+
+def each_job(upstream: Any, change: Callable[[Job], Any]) -> Any:
+    """The same nest of lists and maps, with `change` applied to each job in it."""
+    if isinstance(upstream, Mapping):
+        return {name: each_job(each, change) for name, each in upstream.items()}
+    if isinstance(upstream, Job):
+        return change(upstream)
+    return None if upstream is None else [each_job(each, change) for each in upstream]
 
 
 def find(value: Any, kind: type) -> Iterator[Any]:

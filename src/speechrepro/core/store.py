@@ -1,4 +1,4 @@
-"""Where results lie, each in a folder named by its key. Nothing here is overwritten, so configs and people can share it.
+"""Where results lie, each in a folder named by its key. Nothing is overwritten, so configs and people can share it.
 
 STAGE/KEY/            a result's files, and result.json, which lists them. It appears whole or not at all
 STAGE/KEY.partial/    the checkpoints and unfinished files of the jobs that are making it
@@ -61,14 +61,19 @@ class Result:
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
             return None
 
-    def checked(self) -> Path:
-        """The folder, once its files are seen to be those that were stored."""
+    def checked_files(self) -> dict[str, str]:
+        """Each file's name and SHA-256, once they are seen to be those that were stored."""
         if (record := self.record()) is None:
             raise InputError(f"{self.folder} is missing or damaged; run again, and it is remade")
-        for name, file in record["files"].items():
-            if file_sha256(self.folder / name) != file["sha256"]:
+        hashes = {name: file["sha256"] for name, file in record["files"].items()}
+        for name, sha256 in hashes.items():
+            if file_sha256(self.folder / name) != sha256:
                 (self.folder / name).unlink(missing_ok=True)
                 raise InputError(f"{self.folder / name} was damaged or edited; run again, and it is remade")
+        return hashes
+
+    def checked(self) -> Path:
+        self.checked_files()
         return self.folder
 
     def commit(self, written: Path, record: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ LONGEST_WORK_MINUTES = 180
 
 @dataclass(frozen=True)
 class Plan:
-    """`tables` is the study's last job, or None if every part is left out. Its files are published in the results folder.
+    """`tables` is the study's last job, whose files are published in the results folder. None leaves the study out.
 
     `left_out`, `missing_programs` and `missing_packages` have one line for each lack, saying how to mend it. The conda
     envs bring the packages. `basis` says what the jobs' costs rest on.
@@ -56,7 +56,7 @@ class Context:
         """A job of `stage`, which logs and dry runs call `label`.
 
         In its key:
-          settings: keyword arguments: JSON-like values, `Input`s for files, and dataclasses of those. Maps arrive sorted.
+          settings: keyword arguments: JSON-like values, `Input`s for files, and dataclasses. Maps arrive sorted.
           inputs: the jobs whose results it reads, by the names that its rule gives them.
           uses: the registry entries that it computes with.
           items: for a stage that keeps items, all that decides an item's value besides its name and the code.

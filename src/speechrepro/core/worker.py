@@ -23,7 +23,7 @@ from speechrepro.core.files import PathLike, read_arrays, write_arrays
 from speechrepro.core.fingerprint import PACKAGE, Source
 from speechrepro.core.inputs import FileCache
 from speechrepro.core.items import Item, Locations, hashed, write_items
-from speechrepro.core.jobs import Job
+from speechrepro.core.jobs import Job, each_job
 from speechrepro.core.node import environment, limit_threads, pick_device
 from speechrepro.core.store import Stores, in_turn
 
@@ -81,16 +81,8 @@ class Work:
         return pick_device(self.device_setting)
 
     def input(self, name: str) -> Any:
-        """The folder of the result read under `name`, or a list or map of them, as the plan gave it. None if it gave none."""
-
-        def folders(upstream: Any) -> Any:
-            if isinstance(upstream, Mapping):
-                return {key: folders(each) for key, each in upstream.items()}
-            if isinstance(upstream, Job):
-                return self.stores.result(upstream).checked()
-            return None if upstream is None else [folders(each) for each in upstream]
-
-        return folders(self.job.inputs.get(name))
+        """The folder of the result read under `name`, or a list or map of them, or None, as the plan gave it."""
+        return each_job(self.job.inputs.get(name), lambda job: self.stores.result(job).checked())
 
     def share(self, count: int) -> range:
         """Which of `count` items or steps fall to this job. The job that ends the work answers for all."""
@@ -128,7 +120,7 @@ class Work:
 
     def check(self) -> None:
         """Nothing may be stored under a key that was made from other bytes."""
-        for each in self.job.outside_inputs():
+        for each in self.job.outside_inputs:
             each.check_unchanged()
         files = sorted(file for file in PACKAGE.rglob("*") if "__pycache__" not in file.parts and file.is_file())
         stamps = [(status.st_ino, status.st_ctime_ns) for status in (file.stat() for file in files)]

@@ -1,19 +1,25 @@
-"""What a run was made with, and what each rule cost."""
+"""What a run's results were made with, and what each stage cost."""
 
 import json
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import yaml
 
-from speechrepro.core.environment import read_environment
-from speechrepro.core.files import PathLike, digest, read_json
+from speechrepro.core.downloads import record_path
+from speechrepro.core.files import digest, read_json
+from speechrepro.core.jobs import Job, walk
 from speechrepro.core.outputs import write_table
+from speechrepro.core.store import Result
+from speechrepro.core.study import Context
+
+if TYPE_CHECKING:
+    from speechrepro.core.worker import Work
 
 HARDWARE = ("processor", "GPU")
 
@@ -29,18 +35,37 @@ def config_text(config: Mapping[str, Any]) -> str:
     return yaml.safe_dump(ordered(config), sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
 
 
-def write_provenance(
-    provenance: PathLike, resources: PathLike, results: str, root: str, config: str, records: Sequence[str]
-) -> None:
-    rows = [("workflow", "commit", _commit(Path(root))), ("workflow", "config", config)]
+def records_behind(tables: Iterable[Job], context: Context) -> dict[str, Any]:
+    """Where `write_provenance` finds the records of the jobs that lead to these tables, and of their downloads."""
+    jobs = walk(tables)
+    sources = {each.source for job in jobs for each in job.outside_inputs if each.source}
+    return {
+        "results": [context.stores.result(job).folder for job in jobs],
+        "downloads": sorted(record_path(source, context.config["downloads"]) for source in sources),
+    }
+
+
+def write_provenance(work: "Work", config: str, root: Path, results: Sequence[Path], downloads: Sequence[Path]) -> None:
+    """A result that has been deleted from the store is left out of the costs."""
+    records = [record | {"rule": folder.parent.name} for folder in results if (record := Result(folder).record())]
+    rows = [("workflow", "commit", _commit(root)), ("workflow", "config", config)]
     rows += [("packages", "snakemake", each.version) for each in distributions(name="snakemake")][:1]
-    rows += _environments(Path(results, "logs"))
-    for record in (read_json(file) for file in records if Path(file).exists()):
+    seen = defaultdict(set)
+    for item, value in (pair for record in records for pair in record["ran with"].items()):
+        seen[item].add(value)
+    rows += [
+        ("hardware" if item in HARDWARE else "packages", item, ", ".join(sorted(seen[item]))) for item in sorted(seen)
+    ]
+    for record in (read_json(file) for file in downloads if file.exists()):
         files = f"{len(record['sha256'])} files, digest {digest(record['sha256'])}"
         content = f"sha256 {next(iter(record['sha256'].values()))}" if len(record["sha256"]) == 1 else files
         rows.append(("downloads", record["origin"], f"revision {record['revision'] or 'none'}; {content}"))
-    write_table(pd.DataFrame(rows, columns=["group", "item", "value"]), provenance)
-    write_table(_costs(Path(results, "benchmarks")), resources)
+    write_table(pd.DataFrame(rows, columns=["group", "item", "value"]), work.output / "tables/provenance.csv")
+    rules = pd.DataFrame(records, columns=["rule", "seconds", "peak_mb"]).groupby("rule", as_index=False)
+    costs = rules.agg(
+        jobs=("seconds", "size"), seconds=("seconds", "sum"), longest=("seconds", "max"), peak_mb=("peak_mb", "max")
+    )
+    write_table(costs, work.output / "tables/resources.csv")
 
 
 def _commit(root: Path) -> str:
@@ -51,23 +76,3 @@ def _commit(root: Path) -> str:
         origin = json.loads(package.read_text("direct_url.json") or "{}")
         return origin.get("vcs_info", {}).get("commit_id", f"none: release {package.version}")
     return "unknown"
-
-
-def _environments(logs: Path) -> Iterator[tuple[str, str, str]]:
-    seen = defaultdict(set)
-    for log in logs.rglob("*.log"):
-        for item, value in read_environment(log).items():
-            seen[item].add(value)
-    for item in sorted(seen):
-        yield "hardware" if item in HARDWARE else "packages", item, ", ".join(sorted(seen[item]))
-
-
-def _costs(benchmarks: Path) -> pd.DataFrame:
-    """Each job's last successful try, summed by rule."""
-    jobs = [
-        pd.read_csv(file, sep="\t", na_values=["-"]).iloc[0].to_dict() | {"rule": Path(relative.parts[0]).stem}
-        for file in sorted(benchmarks.rglob("*.tsv"))
-        if not (relative := file.relative_to(benchmarks)).name.startswith("report_")
-    ]
-    rules = pd.DataFrame(jobs, columns=["rule", "s", "max_rss"]).groupby("rule", as_index=False)
-    return rules.agg(jobs=("s", "size"), seconds=("s", "sum"), longest=("s", "max"), peak_mb=("max_rss", "max"))

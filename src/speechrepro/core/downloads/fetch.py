@@ -2,6 +2,8 @@
 
 import fnmatch
 import shutil
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,13 +15,23 @@ from huggingface_hub.errors import HTTPError
 
 from speechrepro.core.downloads import Hub, Url, local_folder, marker_path, record_path
 from speechrepro.core.downloads.archives import MAX_UNPACKED_BYTES, unpack
-from speechrepro.core.errors import InputError
+from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike, file_hash, file_sha256, read_json, write_json, write_text
 from speechrepro.core.progress import progress
 
 SETTINGS_FILES = ("*.json", "*.txt", "*.model")
 WEIGHTS_IN_ORDER_OF_CHOICE = (("model.safetensors", "model-*.safetensors"), ("pytorch_model*.bin",))
 MEGABYTE = 1 << 20
+
+
+def download_all(sources: Iterable[Hub | Url], downloads: PathLike) -> None:
+    """One that fails does not hold up the others."""
+    problems = Problems()
+    for source in sources:
+        print(f"Downloading {source.origin}", file=sys.__stderr__)
+        with problems.gather():
+            download(source, downloads)
+    problems.check()
 
 
 def download(source: Hub | Url, downloads: PathLike) -> None:
