@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from speechrepro.core.errors import InputError
-from speechrepro.models.ecapa import EcapaEncoder, read_arguments
+from speechrepro.models.encoders import check_layer, find_encoder
+from speechrepro.models.encoders.ecapa import read_arguments
 
-CPU = torch.device("cpu")
 SETTINGS = """
 n_mels: 80
 compute_features: !new:speechbrain.lobes.features.Fbank
@@ -56,11 +56,21 @@ def test_settings_are_read_as_data(folder):
         read_arguments(folder / "hyperparams.yaml")
 
 
-def test_matches_speechbrains_classifier(folder, weights):
+def test_it_is_known_by_its_files_or_its_hub_name_and_takes_no_layer(folder, inputs):
+    own, hub = (find_encoder(name, inputs) for name in (str(folder), "speechbrain/spkrec-ecapa-voxceleb"))
+    assert (own.kind, own.width, hub.kind, hub.width) == ("ecapa", 24, "ecapa", 192)
+    assert hub.files.source.files == ("hyperparams.yaml", "embedding_model.ckpt")
+    for model in (own, hub):
+        check_layer(model, -1)
+        with pytest.raises(InputError, match="takes no `layer`"):
+            check_layer(model, 3)
+
+
+def test_matches_speechbrains_classifier(load, folder, weights):
     from speechbrain.inference.classifiers import EncoderClassifier
 
     waves = [np.random.default_rng(size).normal(0, 0.1, size).astype(np.float32) for size in (8000, 30_000, 100)]
-    encoder, classifier = EcapaEncoder(folder, CPU), EncoderClassifier.from_hparams(str(folder))
+    encoder, classifier = load(folder), EncoderClassifier.from_hparams(str(folder))
     *found, tiny = encoder.encode(waves)
     for wave, embedding in zip(waves, found, strict=False):
         torch.testing.assert_close(embedding, classifier.encode_batch(torch.tensor(wave)[None]))
@@ -68,8 +78,8 @@ def test_matches_speechbrains_classifier(folder, weights):
     assert tiny.isfinite().all()
 
 
-def test_a_missing_weight_is_an_error(folder, weights):
+def test_a_missing_weight_is_an_error(load, folder, weights):
     del weights["fc.conv.bias"]
     torch.save(weights, folder / "embedding_model.ckpt")
     with pytest.raises(InputError, match=r"Missing.*fc\.conv\.bias"):
-        EcapaEncoder(folder, CPU)
+        load(folder)

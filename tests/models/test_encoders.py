@@ -7,13 +7,11 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from speechrepro.core.errors import InputError
-from speechrepro.models import wav2vec
-from speechrepro.models.batching import run_batch, spans
-from speechrepro.models.dense_int16 import Int16Dense
-from speechrepro.models.encoders import load_speech_encoder
-from speechrepro.models.integer_kernels import can_compile
+from speechrepro.models.encoders import wav2vec
+from speechrepro.models.encoders.batching import run_batch, spans
+from speechrepro.models.kernels.integer import Int16Dense
+from speechrepro.models.kernels.vnni import can_compile
 
-CPU = torch.device("cpu")
 needs_vnni = pytest.mark.skipif(not can_compile(), reason="this CPU lacks AVX-512 VNNI")
 SMALL = {
     "hidden_size": 32,
@@ -64,9 +62,9 @@ def assert_close(ours, expected):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_features_are_those_of_the_example_alone_in_any_batch(tmp_path, variant):
+def test_features_are_those_of_the_example_alone_in_any_batch(load, tmp_path, variant):
     model, waves = save_model(tmp_path, *VARIANTS[variant]), noise(9000, 720, 50_000, 20_560, 20_880)
-    encoder = load_speech_encoder(tmp_path, CPU)
+    encoder = load(tmp_path)
     assert (encoder.layers, encoder.width) == (4, 32)
     for order in ([0, 1, 2, 3, 4], [4, 2, 1], [0]):
         for index, states in zip(order, encoder.encode([waves[index] for index in order]), strict=True):
@@ -75,13 +73,13 @@ def test_features_are_those_of_the_example_alone_in_any_batch(tmp_path, variant)
 
 @needs_vnni
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_integer_products_stay_close_in_any_batch(tmp_path, variant):
+def test_integer_products_stay_close_in_any_batch(load, tmp_path, variant):
     model, waves = save_model(tmp_path, *VARIANTS[variant]), noise(9000, 720, 50_000)
-    encoder = load_speech_encoder(tmp_path, CPU, integers=True)
+    encoder = load(tmp_path, dense=Int16Dense)
     for wave, states in zip(waves, encoder.encode(waves), strict=True):
         assert 1e-5 < (states - alone(model, wave)).norm() / states.norm() < 2e-3
         assert_close(encoder.encode([wave])[0], states)
-    exact = load_speech_encoder(tmp_path, CPU, precision="float32", integers=True)
+    exact = load(tmp_path, precision="float32", dense=Int16Dense)
     assert_close(exact.encode(waves)[0], alone(model, waves[0]))
 
 
@@ -112,39 +110,39 @@ def test_integer_products_do_not_hide_damaged_weights_or_input():
 
 
 @pytest.mark.parametrize(("last_layer", "count"), [(0, 1), (2, 3), (3, 4), (-1, 4)])
-def test_stops_after_the_last_layer_asked_for(tmp_path, last_layer, count):
+def test_stops_after_the_last_layer_asked_for(load, tmp_path, last_layer, count):
     model, [wave] = save_model(tmp_path, "wavlm", LARGE), noise(5000)
-    [states] = load_speech_encoder(tmp_path, CPU, last_layer=last_layer, normalize=False).encode([wave])
+    [states] = load(tmp_path, last_layer=last_layer, normalize=False).encode([wave])
     assert_close(states, alone(model, wave, normalize=False)[:count])
 
 
-def test_the_preprocessor_decides_on_normalising(tmp_path):
+def test_the_preprocessor_decides_on_normalising(load, tmp_path):
     model, [wave] = save_model(tmp_path, options=LARGE), noise(5000)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"do_normalize": False}))
-    assert_close(load_speech_encoder(tmp_path, CPU).encode([wave])[0], alone(model, wave, normalize=False))
+    assert_close(load(tmp_path).encode([wave])[0], alone(model, wave, normalize=False))
     (tmp_path / "preprocessor_config.json").unlink()
     with pytest.raises(InputError, match="set `normalize`"):
-        load_speech_encoder(tmp_path, CPU)
+        load(tmp_path)
 
 
-def test_audio_shorter_than_the_window_gives_one_frame(tmp_path):
+def test_audio_shorter_than_the_window_gives_one_frame(load, tmp_path):
     save_model(tmp_path)
-    for states in load_speech_encoder(tmp_path, CPU).encode([*noise(0, 1, 399), np.zeros(400, np.float32)]):
+    for states in load(tmp_path).encode([*noise(0, 1, 399), np.zeros(400, np.float32)]):
         assert states.shape == (4, 1, 32)
         assert states.isfinite().all()
 
 
-def test_untrained_models_follow_their_seed(tmp_path):
+def test_untrained_models_follow_their_seed(load, tmp_path):
     save_model(tmp_path)
-    one, again, other = (load_speech_encoder(tmp_path, CPU, random_seed=n).encode(noise(900))[0] for n in (1, 1, 2))
+    one, again, other = (load(tmp_path, random_seed=n).encode(noise(900))[0] for n in (1, 1, 2))
     assert torch.equal(one, again)
     assert not torch.allclose(one, other, atol=0.1)
 
 
 @pytest.mark.parametrize("fault", ["lacks", "has no place for"])
-def test_heads_are_ignored_and_wrong_encoder_weights_are_refused(tmp_path, fault):
+def test_heads_are_ignored_and_wrong_encoder_weights_are_refused(load, tmp_path, fault):
     save_model(tmp_path, auto=transformers.AutoModelForPreTraining)
-    load_speech_encoder(tmp_path, CPU)
+    load(tmp_path)
     weights, key = load_file(tmp_path / "model.safetensors"), "wav2vec2.encoder.layers.1.layer_norm.bias"
     if fault == "lacks":
         del weights[key]
@@ -152,10 +150,10 @@ def test_heads_are_ignored_and_wrong_encoder_weights_are_refused(tmp_path, fault
         weights[key.replace("layer_norm", "gate")] = torch.zeros(3)
     save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
     with pytest.raises(InputError, match=f"{fault} 1 of the encoder's weights"):
-        load_speech_encoder(tmp_path, CPU)
+        load(tmp_path)
 
 
-def test_whisper_gives_the_frames_that_cover_the_speech(tmp_path):
+def test_whisper_gives_the_frames_that_cover_the_speech(load, tmp_path):
     sizes = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
     config = transformers.WhisperConfig(encoder_attention_heads=2, decoder_attention_heads=2, **sizes)
     model = transformers.WhisperForConditionalGeneration(config).eval().requires_grad_(False)
@@ -164,24 +162,26 @@ def test_whisper_gives_the_frames_that_cover_the_speech(tmp_path):
     short, long = noise(16_000, 31 * 16_000)
     mel = extractor(short, sampling_rate=16000, return_tensors="pt").input_features
     expected = torch.cat(model.model.encoder(mel, output_hidden_states=True).hidden_states)[:, :50]
-    states = load_speech_encoder(tmp_path, CPU).encode([long, short])
+    states = load(tmp_path).encode([long, short])
     assert states[0].shape == (3, 1550, 16)
     assert_close(states[1], expected)
-    assert_close(load_speech_encoder(tmp_path, CPU, last_layer=1).encode([short])[0], expected[:2])
+    assert_close(load(tmp_path, last_layer=1).encode([short])[0], expected[:2])
 
 
-def test_float16_overflow_is_redone_in_float32(tmp_path, monkeypatch):
-    monkeypatch.setattr("speechrepro.models.dense.uses_onednn", lambda device: False)  # the products that a GPU runs
+def test_float16_overflow_is_redone_in_float32(load, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "speechrepro.models.kernels.dense.uses_onednn", lambda device: False
+    )  # the products that a GPU runs
     model, waves = save_model(tmp_path, options=LARGE), noise(3000, 5000)
-    for wave, states in zip(waves, load_speech_encoder(tmp_path, CPU, precision="float16").encode(waves), strict=True):
+    for wave, states in zip(waves, load(tmp_path, precision="float16").encode(waves), strict=True):
         torch.testing.assert_close(states, alone(model, wave), atol=0.05, rtol=0.01)
     model.encoder.layers[1].feed_forward.intermediate_dense.bias += 1e5
     model.save_pretrained(tmp_path)
-    for wave, states in zip(waves, load_speech_encoder(tmp_path, CPU, precision="float16").encode(waves), strict=True):
+    for wave, states in zip(waves, load(tmp_path, precision="float16").encode(waves), strict=True):
         torch.testing.assert_close(states, alone(model, wave), atol=0.05, rtol=1e-4)
 
 
-def test_running_out_of_memory_splits_a_batch(tmp_path, monkeypatch):
+def test_running_out_of_memory_splits_a_batch(load, tmp_path, monkeypatch):
     model, waves, forward = save_model(tmp_path), noise(800, 900, 1000, 1100, 1200), wav2vec.Wav2VecEncoder._forward
 
     def cramped(self, batch, dtype):
@@ -190,7 +190,7 @@ def test_running_out_of_memory_splits_a_batch(tmp_path, monkeypatch):
         return forward(self, batch, dtype)
 
     monkeypatch.setattr(wav2vec.Wav2VecEncoder, "_forward", cramped)
-    for wave, states in zip(waves, load_speech_encoder(tmp_path, CPU).encode(waves), strict=True):
+    for wave, states in zip(waves, load(tmp_path).encode(waves), strict=True):
         assert_close(states, alone(model, wave))
 
 

@@ -9,10 +9,6 @@ import transformers
 from safetensors.torch import save_file
 
 from speechrepro.core.errors import InputError
-from speechrepro.models.encoders import load_speech_encoder
-from speechrepro.models.exhubert import ExHubertEncoder, is_exhubert
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +48,10 @@ def published_frames(hubert, wave):
     return outputs[2][0, valid], hubert.encoder.layer_norm(frames)[0, valid]
 
 
-def test_matches_the_published_forward_pass(model, tmp_path):
+def test_matches_the_published_forward_pass(load, model, tmp_path):
     waves = [np.random.default_rng(size).normal(0.1, 0.2, size).astype(np.float32) for size in (9000, 48_000, 70_000)]
-    assert is_exhubert(save(model, tmp_path))
-    whole, early = (ExHubertEncoder(tmp_path, CPU, layer).encode(waves) for layer in (-1, 3))
+    save(model, tmp_path)
+    whole, early = (load(tmp_path, layer).encode(waves) for layer in (-1, 3))
     for wave, all_layers, first_layers in zip(waves, whole, early, strict=True):
         third, last = published_frames(model.hubert, wave)
         assert (len(all_layers), len(first_layers)) == (49, 4)
@@ -63,13 +59,13 @@ def test_matches_the_published_forward_pass(model, tmp_path):
         torch.testing.assert_close(first_layers[-1], third, atol=1e-4, rtol=1e-4)
 
 
-def test_reads_the_older_names_of_the_weight_norm(model, tmp_path):
+def test_reads_the_older_names_of_the_weight_norm(load, model, tmp_path):
     def rename(weights):
         prefix = "parametrizations.weight.original"
         return {k.replace(f"{prefix}0", "weight_g").replace(f"{prefix}1", "weight_v"): v for k, v in weights.items()}
 
     wave = np.random.default_rng(0).normal(size=4000).astype(np.float32)
-    (frames,) = ExHubertEncoder(save(model, tmp_path, rename), CPU).encode([wave])
+    (frames,) = load(save(model, tmp_path, rename)).encode([wave])
     torch.testing.assert_close(frames[-1], published_frames(model.hubert, wave)[1], atol=1e-3, rtol=1e-3)
 
 
@@ -80,11 +76,18 @@ def test_reads_the_older_names_of_the_weight_norm(model, tmp_path):
         (lambda weights: weights | {"hubert.encoder.extra": torch.ones(1)}, "Unexpected.*encoder.extra"),
     ],
 )
-def test_missing_or_unexpected_weights_are_errors(change, cause, model, tmp_path):
+def test_missing_or_unexpected_weights_are_errors(load, change, cause, model, tmp_path):
     with pytest.raises(InputError, match=cause):
-        ExHubertEncoder(save(model, tmp_path, change), CPU)
+        load(save(model, tmp_path, change))
 
 
-def test_it_cannot_be_loaded_as_a_plain_hubert(model, tmp_path):
+def test_it_cannot_be_loaded_as_a_plain_hubert(load, model, tmp_path):
+    model.config.save_pretrained(save(model, tmp_path))
     with pytest.raises(InputError, match="no place for"):
-        load_speech_encoder(save(model, tmp_path), CPU, normalize=True)
+        load(tmp_path, normalize=True)
+
+
+@pytest.mark.parametrize("options", [{"random_seed": 0}, {"normalize": False}])
+def test_options_that_it_would_ignore_are_refused(load, model, tmp_path, options):
+    with pytest.raises(InputError, match="only as it was trained"):
+        load(save(model, tmp_path), **options)

@@ -3,9 +3,9 @@ import numpy as np
 import torch
 from scipy.signal import savgol_filter
 
-from speechrepro.models.fbank import Fbank
+from speechrepro.models.encoders import FBANK, load_encoder
 
-FBANK = Fbank(torch.device("cpu"))
+ENCODER = load_encoder(FBANK, torch.device("cpu"))
 WAVE = (np.random.default_rng(0).standard_normal(8000) * np.linspace(0.01, 0.3, 8000) + 0.02).astype(np.float32)
 
 
@@ -19,17 +19,17 @@ def kaldi_bands(wave):
 
 def test_features_are_kaldi_bands_with_deltas_and_normalised():
     features = [kaldi_bands(WAVE)]
-    np.testing.assert_allclose(FBANK.log_mel(WAVE), features[0], atol=2e-3)
+    np.testing.assert_allclose(ENCODER.log_mel(WAVE), features[0], atol=2e-3)
     for _ in range(2):
         features.append(savgol_filter(features[-1], 5, 1, deriv=1, axis=0, mode="nearest"))
     stacked = np.hstack(features)
     np.testing.assert_allclose(
-        FBANK.encode([WAVE])[0][0], (stacked - stacked.mean(0)) / stacked.std(0, ddof=1), atol=3e-3
+        ENCODER.encode([WAVE])[0][0], (stacked - stacked.mean(0)) / stacked.std(0, ddof=1), atol=3e-3
     )
 
 
 def test_short_or_silent_audio_gives_finite_features():
-    short, silent = FBANK.encode([WAVE[:10], np.zeros(4000, np.float32)])
-    assert short.shape == (1, 1, 240)
+    short, silent = ENCODER.encode([WAVE[:10], np.zeros(4000, np.float32)])
+    assert short.shape == (FBANK.layers, 1, FBANK.width) == (1, 1, 240)
     assert short.abs().max() == 0
     assert silent.abs().max() < 0.1

@@ -9,12 +9,14 @@ from whisper.audio import N_SAMPLES, log_mel_spectrogram
 
 from speechrepro.core.audio import SAMPLE_RATE, read_audio
 from speechrepro.core.errors import InputError
-from speechrepro.models import dense
-from speechrepro.models.whisper import ENGINES, DecodingOptions, load_engine
-from speechrepro.models.whisper_checkpoint import read_weights
-from speechrepro.models.whisper_fast import FastEngine, fastest_arithmetic, float_arithmetic
-from speechrepro.models.whisper_network import Arithmetic, FloatLinear, FloatMemory, Step
-from speechrepro.models.whisper_search import log_mel
+from speechrepro.core.inputs import Input
+from speechrepro.models.kernels import dense
+from speechrepro.models.model import Model
+from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions, arithmetic, find_recognizer, load_recognizer
+from speechrepro.models.recognizers.checkpoint import read_whisper_weights
+from speechrepro.models.recognizers.fast_whisper import FastWhisper, fastest_arithmetic, float_arithmetic
+from speechrepro.models.recognizers.network import Arithmetic, FloatKeyValues, FloatLinear, Step
+from speechrepro.models.recognizers.search import log_mel
 
 CPU, SPANISH = torch.device("cpu"), DecodingOptions("es")
 needs_int8 = pytest.mark.skipif(fastest_arithmetic(CPU).name != "int8", reason="this CPU has no AVX-512 VNNI")
@@ -28,6 +30,10 @@ def tiny(fetch):
 @pytest.fixture
 def song(shared):
     return read_audio(shared / "data/songs/Yuanan_-_Miedo_-_Yuanan.mp3")
+
+
+def load_engine(engine, folder, device, options):
+    return load_recognizer(Model(Input("", folder), engine), device, options)
 
 
 def noise(seconds, seed=0):
@@ -58,8 +64,8 @@ def test_logits_match_transformers_on_a_sharded_checkpoint_shaped_like_large_v3(
 ):
     model = random_checkpoint(tmp_path, num_mel_bins=128, vocab_size=51866)
     monkeypatch.setattr(dense, "uses_onednn", lambda device: precision == "float32")  # float16 goes as on CUDA
-    floats = Arithmetic(precision, getattr(torch, precision), FloatLinear, FloatMemory, 1)
-    network = FastEngine(tmp_path, CPU, SPANISH, None if precision == "int8" else floats).network
+    floats = Arithmetic(precision, getattr(torch, precision), FloatLinear, FloatKeyValues, 1)
+    network = FastWhisper(tmp_path, CPU, SPANISH, None if precision == "int8" else floats).network
     mel, tokens = torch.randn(128, 3000), list(range(100, 120))
     window = network.encode(mel)
     steps = [(0, [*tokens[:12], 7, 8], 14), (12, tokens[12:13], 1), (13, tokens[13:], 7)]  # 7 and 8 are wrong guesses
@@ -87,7 +93,7 @@ def test_integer_attention_keeps_a_long_tail():
     torch.manual_seed(0)
     queries, keys, values = torch.ones(1, 64), torch.zeros(1500, 64), torch.randn(1500, 64)
     keys[0], values[0] = 0.9, 5  # half of the weight goes to the other 1,499, each too small for one byte
-    found = fastest_arithmetic(CPU).memory(torch.cat([keys, values], dim=1), 1).attend(queries)
+    found = fastest_arithmetic(CPU).key_values(torch.cat([keys, values], dim=1), 1).attend(queries)
     torch.testing.assert_close(found, functional.scaled_dot_product_attention(queries, keys, values), atol=0.05, rtol=0)
 
 
@@ -96,7 +102,7 @@ def test_in_floating_point_the_fast_engine_writes_what_the_reference_does(tiny, 
     recordings = [("song", song[: 50 * SAMPLE_RATE]), ("short", song[-3200:])]
     expected = dict(load_engine("openai", tiny, CPU, options).transcribe(recordings))
     assert len(expected["song"].split()) > 10
-    assert dict(FastEngine(tiny, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected
+    assert dict(FastWhisper(tiny, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected
 
 
 def test_a_transcript_does_not_depend_on_its_company(tiny):
@@ -119,17 +125,36 @@ def test_pytorch_weights_load_as_safetensors_do(tmp_path):
     model = random_checkpoint(tmp_path / "new")
     model.config.save_pretrained(tmp_path)
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
-    torch.testing.assert_close(read_weights(tmp_path), read_weights(tmp_path / "new"), atol=0, rtol=0)
-    assert all(load_engine(name, tmp_path, CPU, SPANISH) for name in ENGINES)
+    torch.testing.assert_close(read_whisper_weights(tmp_path), read_whisper_weights(tmp_path / "new"), atol=0, rtol=0)
+    assert all(load_engine(name, tmp_path, CPU, SPANISH) for name in RECOGNIZERS)
 
 
 def test_integer_kernels_are_not_chosen_when_numba_compiles_for_a_generic_cpu(monkeypatch):
     monkeypatch.setattr(numba.config, "CPU_FEATURES", "")
-    assert fastest_arithmetic(CPU).name == "float32"
+    assert fastest_arithmetic(CPU).name == arithmetic(Model(None, "fast"), CPU) == "float32"
+
+
+def test_the_arithmetic_is_known_without_the_weights():
+    fast, reference, cuda = Model(None, "fast"), Model(None, "openai"), torch.device("cuda")
+    assert (arithmetic(fast, CPU), arithmetic(reference, CPU)) == (fastest_arithmetic(CPU).name, "float32")
+    assert arithmetic(fast, cuda) == arithmetic(reference, cuda) == fastest_arithmetic(cuda).name == "float16"
+
+
+def test_a_checkpoint_gives_its_size_and_is_checked_before_any_job(tmp_path, inputs):
+    network = random_checkpoint(tmp_path)
+    model = find_recognizer(str(tmp_path), inputs, "fast", "es")
+    assert model.parameters == pytest.approx(network.num_parameters(), rel=0.06)
+    with pytest.raises(InputError, match="only large-v3"):
+        find_recognizer(str(tmp_path), inputs, "fast", "yue")
+    next(tmp_path.glob("model-*.safetensors")).unlink()
+    with pytest.raises(InputError, match="no such file"):
+        find_recognizer(str(tmp_path), inputs, "fast", "es")
+    with pytest.raises(InputError, match="English-only"):
+        find_recognizer("openai/whisper-tiny.en", inputs, "fast", "es")
 
 
 def test_cuda_decodes_without_cudnns_attention(monkeypatch, tmp_path):
-    monkeypatch.setitem(ENGINES, "fast", lambda *_: torch.backends.cuda.cudnn_sdp_enabled())
+    monkeypatch.setattr(RECOGNIZERS, "load", lambda name: lambda *_: torch.backends.cuda.cudnn_sdp_enabled())
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):  # puts the setting back afterwards
         assert load_engine("fast", tmp_path, torch.device("cuda"), SPANISH) is False
 
@@ -147,4 +172,4 @@ def test_the_engines_agree_on_the_english_only_and_large_v3_layouts(tmp_path, ba
     options, recordings = DecodingOptions(language, temperatures=(0.0, 0.4)), [("noise", noise(40))]
     expected = dict(load_engine("openai", tmp_path, CPU, options).transcribe(recordings))
     assert expected["noise"]
-    assert dict(FastEngine(tmp_path, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected
+    assert dict(FastWhisper(tmp_path, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from speechrepro.core.shards import Shard
 from TTS.tts.configs.vits_config import VitsConfig
 from TTS.tts.models.vits import Vits, VitsArgs
 
-from speechrepro.speechglue.examples import Examples
-from speechrepro.speechglue.synthesis import synthesize
+from speechrepro.core.inputs import Inputs
+from speechrepro.models.voices import find_voice, load_voice
 
 folder = Path(sys.argv[1])
 voice = folder / "voice" / "unpacked"
@@ -22,14 +21,12 @@ model = Vits(config)
 torch.save({"model": model.state_dict()}, voice / "model_file.pth")
 model.config.save_json(voice / "config.json")
 
+found = find_voice("coqui", str(voice.parent), Inputs(folder / "results", folder / "downloads"))
+first, second = (load_voice(found, "cpu", 1) for _ in range(2))
 sentences = ["rain", "something else.", "it rains, and we stay in."]
-Examples(sentences, np.arange(3)[:, None], np.zeros(3), {"train": range(3)}).save(folder / "examples.npz")
-for name, part, parts in (("whole", 0, 1), ("last", 2, 3)):
-    settings = {"backend": "coqui", "model": "untrained", "folder": str(voice.parent), "part": part, "parts": parts}
-    synthesize(folder / "examples.npz", folder / name, "code", "cpu", 1, **settings)
-whole, last = Shard(folder / "whole"), Shard(folder / "last")
-np.testing.assert_array_equal(whole[2], last[0])
-assert len(whole[2]) > len(whole[0]) > 1000
-assert whole[2].std() > 0
-assert len(whole.notes[0]) == len("ɹˈeɪn")
-print("the Coqui backend speaks, and a sentence is the same in any shard")
+waves = [first.speak(sentence) for sentence in sentences]
+np.testing.assert_array_equal(second.speak(sentences[2]), waves[2])
+assert len(waves[2]) > len(waves[0]) > 1000
+assert waves[2].std() > 0
+assert len(first.phonemes("rain")) == len("ɹˈeɪn")
+print("the Coqui backend speaks, and a sentence is the same whatever came before")

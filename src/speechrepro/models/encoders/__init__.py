@@ -113,20 +113,21 @@ def find_encoder(
     precision: the type of the matrix products. `auto` is the fastest that the device has.
     """
     files = find_folder(name, inputs, ECAPA_FILES if name.startswith("speechbrain/") else ())
-    options: dict[str, Any] = {"precision": precision, "random_seed": random_seed}
     if reads == "speech" and is_ecapa(files):
         model = describe_ecapa(files)
     else:
-        if files.present and reads == "speech" and not (files.path / "config.json").exists():
-            cause = "a model's folder has neither config.json nor hyperparams.yaml"
-            raise InputError(f"{files.path / 'config.json'}: no such file, so {cause}")
+        if reads == "speech" and files.present and not (files.path / "config.json").exists():
+            raise InputError(f"{files.path}: not a model's folder; it has neither config.json nor hyperparams.yaml")
         config = read_settings(files.path) if files.present else guess_settings(name)
-        model = _describe(files, "text" if reads == "text" else _speech_kind(config), config)
-        if model.kind in ("wav2vec", "whisper"):
-            options["normalize"] = _check_speech_model(files.path, config, normalize) if files.present else normalize
-        elif model.kind == "text" and files.present:
+        kind = "text" if reads == "text" else _speech_kind(config)
+        options: dict[str, Any] = {"precision": precision, "random_seed": random_seed}
+        if files.present and kind == "text":
             _check_text_model(files.path, config)
-        model = replace(model, options=options)
+        elif files.present and kind != "exhubert":
+            options["normalize"] = _check_speech_model(files.path, config, normalize)
+        elif normalize is not None:
+            options["normalize"] = normalize
+        model = replace(_describe(files, kind, config), options=options)
     if model.kind in ("ecapa", "exhubert") and (normalize, random_seed) != (None, None):
         raise InputError(f"{name}: this model runs only as it was trained, so not untrained or with `normalize` set")
     return replace(model, name=name, code=(ENCODERS.code(model.kind),))

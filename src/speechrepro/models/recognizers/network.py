@@ -24,7 +24,7 @@ class KeyValues(Protocol):
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """`linear(weight, bias, norm, gelu)` applies the norm or the GELU to its input. `key_values` takes (rows, heads)."""
+    """`linear(weight, bias, norm, gelu)` applies the norm or the GELU to its input."""
 
     name: str
     dtype: torch.dtype
