@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 from speechrepro.core import audio
-from speechrepro.core.audio import inspect_recording, inspect_recordings, read_audio, write_wav
+from speechrepro.core.audio import check_recording, read_audio, write_wav
 from speechrepro.core.errors import InputError
+from speechrepro.core.inputs import FileCache
 
 # Container, codec, sample rate and channels.
 FORMS = [
@@ -20,6 +21,12 @@ FORMS = [
     ("webm", "libopus", 48000, "mono"),
 ]
 SECONDS = 3
+
+
+def problem(file):
+    with pytest.raises(InputError) as error:
+        check_recording(file, FileCache(file.parent))
+    return str(error.value)
 
 
 def save_tone(path, container, codec, rate, layout):
@@ -40,7 +47,7 @@ def test_any_format_under_any_name_gives_the_same_sound(tmp_path, form, name):
     wave = read_audio(file)
     assert wave.dtype == np.float32
     assert len(wave) / 16000 == pytest.approx(SECONDS, abs=0.06)
-    assert inspect_recording(file).seconds == pytest.approx(SECONDS, abs=0.08)
+    assert check_recording(file, FileCache(tmp_path)).seconds == pytest.approx(SECONDS, abs=0.08)
     spectrum = np.abs(np.fft.rfft(wave[16000:32000])) / 8000
     assert spectrum.argmax() == 440
     assert spectrum.max() == pytest.approx(0.4, rel=0.06)
@@ -50,7 +57,7 @@ def test_any_format_under_any_name_gives_the_same_sound(tmp_path, form, name):
 def test_a_cut_off_file_is_refused(tmp_path, form):
     file = save_tone(tmp_path / "song", *form)
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
-    assert "cut off" in str(inspect_recording(file).problem)
+    assert "cut off" in problem(file)
 
 
 def test_files_without_sound_name_their_cause(tmp_path):
@@ -61,7 +68,7 @@ def test_files_without_sound_name_their_cause(tmp_path):
     (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
     causes = {"absent": "no such file", "empty.wav": "is empty", "page.mp3": "not audio", "header.wav": "no sound"}
     for name, cause in (causes | {"list.wav": "not audio"}).items():
-        assert cause in inspect_recording(tmp_path / name).problem
+        assert cause in problem(tmp_path / name)
         with pytest.raises(InputError, match=f"{name}.*{cause}"):
             read_audio(tmp_path / name)
 
@@ -69,18 +76,21 @@ def test_files_without_sound_name_their_cause(tmp_path):
 def test_a_recording_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(audio, "MAX_HOURS", 1 / 3600)
     file = save_tone(tmp_path / "long.flac", *FORMS[4])
-    assert "limit" in inspect_recording(file).problem
+    assert "limit" in problem(file)
     with pytest.raises(InputError, match="limit"):
         read_audio(file)
 
 
-def test_a_file_is_read_again_only_when_it_changes(tmp_path, monkeypatch):
-    file, cache = tmp_path / "a.wav", tmp_path / "cache.json"
-    write_wav(np.zeros(1600), file)
-    (first,) = inspect_recordings([file], cache)
+def test_a_checked_file_is_not_read_again_until_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("speechrepro.core.inputs.SETTLED_SECONDS", -1)
+    write_wav(np.zeros(1600), file := tmp_path / "song.wav")
+    with FileCache(tmp_path) as files:
+        first = check_recording(file, files)
     with monkeypatch.context() as patched:
-        patched.setattr(audio, "inspect_recording", None)
-        assert inspect_recordings([file], cache) == [first]
-    write_wav(np.full(1600, 0.5), file)
-    assert inspect_recordings([file], cache)[0].sha256 != first.sha256
+        patched.setattr(audio, "_measure", None)
+        patched.setattr("speechrepro.core.inputs.file_sha256", None)
+        assert check_recording(file, FileCache(tmp_path)) == first
+    write_wav(np.full(3200, 0.5), file)
     np.testing.assert_array_equal(read_audio(file), 0.5)
+    second = check_recording(file, FileCache(tmp_path))
+    assert (second.seconds, second.file == first.file) == (pytest.approx(0.2), False)

@@ -9,7 +9,7 @@ def load(root, tmp_path):
     def load(text):
         file = tmp_path / "mine.yaml"
         file.write_text(text)
-        return load_config(read_yaml(file), root / "config", [file])
+        return load_config(read_yaml(file), root / "config", ["speechglue", "retrieval", "transcription"], [file])
 
     return load
 

@@ -9,8 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from speechrepro.core import archives
-from speechrepro.core.downloads import Folder, Hub, Url, marker_path, model_source
+from speechrepro.core.downloads import Folder, Hub, Url, archives, marker_path, model_source
 from speechrepro.core.downloads.fetch import choose_files, download
 from speechrepro.core.errors import InputError
 

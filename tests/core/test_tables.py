@@ -10,10 +10,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from speechrepro.core import grids
 from speechrepro.core.errors import InputError
 from speechrepro.core.outputs import read_output, write_table
-from speechrepro.core.tables import read_table
+from speechrepro.core.tables import grids, read_table
 from speechrepro.core.tables.text import read_text
 
 HEADER = ["id", "file_name", "transcription", "quejios"]

@@ -1,13 +1,12 @@
 """A hash of the code that a function computes with: each definition of this package that it can reach by name.
 
-Comments, docstrings, annotations, layout and the Python version never count, nor which module holds a definition.
+Comments, docstrings, layout and the Python version never count, nor which module holds a definition.
 For a stage with a version, neither do messages, nor the plumbing that only carries values about.
 """
 
 import ast
-import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,10 @@ from speechrepro.core.registry import Code
 
 PACKAGE = Path(__file__).parents[1]
 COMMITTED = "fingerprints.json"
-PLUMBING = ("errors", "files", "inputs", "items", "jobs", "node", "progress", "registry", "store", "worker")
+# The modules of core/ that a value can depend on. The others only carry values about.
+COMPUTING_CORE = ("audio", "outputs", "seeds", "tables")
 # Text is a message inside a `raise`, among the arguments of these calls, and when it is given to these names.
-MESSAGE_CALLS = {"InputError", "complain", "print", "progress"}
+MESSAGE_CALLS = {"InputError", "complain", "print"}
 MESSAGE_NAMES = {"cause", "causes", "hint", "problem", "problems", "remedy"}
 IGNORED_FIELDS = {"annotation", "ctx", "kind", "returns", "type_comment"}
 
@@ -29,9 +29,18 @@ IGNORED_FIELDS = {"annotation", "ctx", "kind", "returns", "type_comment"}
 class _Module:
     """`definitions` are top-level statements by the name that they bind; those that bind none are under ""."""
 
+    name: str
     path: Path
     definitions: dict[str, list[ast.stmt]] = field(default_factory=lambda: defaultdict(list))
     imports: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def origins(self, names: Iterable[str]) -> set[str]:
+        """Dotted names as they are written here, in full. Local variables drop out."""
+        found = set()
+        for first, *rest in (name.split(".") for name in names):
+            own = [f"{self.name}.{first}"] if first in self.definitions else []
+            found |= {".".join([origin, *rest]) for origin in (*self.imports.get(first, ()), *own)}
+        return found
 
 
 class Source:
@@ -68,7 +77,7 @@ class Source:
     def _resolve(self, dotted: str, messages: bool) -> Iterator[tuple[str, str]]:
         """The (module, name) pairs that a dotted name stands for. A bare module stands for all of its own."""
         parts = dotted.split(".")
-        if parts[1:2] == ["core"] and set(parts[2:3]) & set(PLUMBING) and not messages:
+        if parts[1:2] == ["core"] and not set(parts[2:3]) <= set(COMPUTING_CORE) and not messages:
             return
         for length in range(len(parts), 0, -1):
             if module := self._module(name := ".".join(parts[:length])):
@@ -81,35 +90,28 @@ class Source:
             stem = self.package.joinpath(*rest)
             files = [stem / "__init__.py", *([stem.with_suffix(".py")] if rest else [])]
             found = next((file for file in files if top == self.package.name and file.is_file()), None)
-            self._modules[name] = found and _parse(found)
+            self._modules[name] = found and _parse(name, found)
         return self._modules[name]
 
     def _definition(self, name: str, attribute: str, messages: bool) -> tuple[str, set[str]]:
-        """Its hash, and the dotted names that it refers to."""
+        """Its hash, and the dotted names of this package that it refers to. An imported name has no hash."""
         if (name, attribute, messages) not in self._definitions:
-            module = self._module(name)
+            module, writer = self._module(name), _Writer(messages)
             assert module is not None
-            statements, writer = module.definitions.get(attribute, []), _Writer(messages)
+            statements = module.definitions.get(attribute, [])
             text = writer.write(statements, in_message=False)
-            names = set() if statements else set(module.imports.get(attribute, ()))
-            for first, *rest in (dotted.split(".") for dotted in writer.names):
-                origins = module.imports.get(first, set()) | (
-                    {f"{name}.{first}"} if first in module.definitions else set()
-                )
-                names |= {".".join([origin, *rest]) for origin in origins}
-            own = {each for each in names if each.startswith(f"{self.package.name}.")}
+            used = module.origins(writer.names) if statements else module.imports.get(attribute, set())
+            # An object among a job's settings brings its methods, and only an annotation names its class.
+            own = {each for each in used | module.origins(writer.types) if each.startswith(f"{self.package.name}.")}
             beside = (module.path.with_name(file) for file in writer.files)
             data = [file_sha256(file) for file in beside if file.suffix != ".py" and file.is_file()]
-            text += repr([sorted(names - own), sorted(data)])
-            self._definitions[name, attribute, messages] = (
-                hashlib.sha256(text.encode()).hexdigest() * bool(statements),
-                own,
-            )
+            found = digest(text, sorted(used - own), sorted(data)) if statements else ""
+            self._definitions[name, attribute, messages] = found, own
         return self._definitions[name, attribute, messages]
 
 
-def _parse(path: Path) -> _Module:
-    module, tree = _Module(path), ast.parse(path.read_bytes(), path)
+def _parse(name: str, path: Path) -> _Module:
+    module, tree = _Module(name, path), ast.parse(path.read_bytes(), path)
     for node in _statements(tree.body):
         if isinstance(node, ast.Import):
             for alias in node.names:
@@ -123,10 +125,11 @@ def _parse(path: Path) -> _Module:
             bound = [node.name]
         else:
             targets = getattr(node, "targets", [getattr(node, "target", ast.Pass())])
-            bound = [each.id for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
-        # A loop or a branch may change anything, so it counts for whatever uses the module.
-        for name in bound if bound and not isinstance(node, ast.For) else [""]:
-            module.definitions[name].append(node)
+            names = (each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name))
+            bound = [each.id for each in names if isinstance(each.ctx, ast.Store)]
+        # A loop, a branch or a call may change anything, so it counts for whatever uses the module.
+        for each in bound if bound and not isinstance(node, ast.For) else [""]:
+            module.definitions[each].append(node)
     return module
 
 
@@ -167,6 +170,7 @@ class _Writer:
     def __init__(self, messages: bool) -> None:
         self.messages = messages
         self.names: set[str] = set()
+        self.types: set[str] = set()
         self.files: set[str] = set()
 
     def write(self, node: Any, in_message: bool) -> str:
@@ -183,15 +187,19 @@ class _Writer:
             self.names.add(dotted)
             return f"({dotted})"
         fields = dict(ast.iter_fields(node))
+        if annotation := fields.get("annotation"):
+            inner = _Writer(self.messages)
+            inner.write(annotation, in_message=False)
+            self.types |= inner.names
         if isinstance(node, ast.JoinedStr):  # some releases of Python pad these with empty strings
             fields["values"] = [part for part in node.values if getattr(part, "value", None) != ""]
         in_message = in_message or (not self.messages and _is_message(node))
-        if (
-            not self.messages
-            and isinstance(node, ast.Expr)
-            and _last_name(getattr(node.value, "func", None)) == "print"
-        ):
-            return ""
+        if not self.messages:
+            match node:
+                case ast.Expr(ast.Call(ast.Name("print"))):
+                    return ""
+                case ast.Call(ast.Name("progress"), [items, *_]):
+                    return self.write(items, in_message)
         written = (
             f"{name}={self.write(value, in_message)}"
             for name, value in fields.items()
