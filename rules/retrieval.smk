@@ -1,191 +1,231 @@
-RETRIEVAL = PLANS["retrieval"]
-CORPORA, RETRIEVAL_PATHS = RETRIEVAL.corpora, RETRIEVAL.paths
-CALIBRATED = {
-    "scores": RETRIEVAL_PATHS.split("{corpus}", "{resplit}", "scores.npz"),
-    "calibration": RETRIEVAL_PATHS.split("{corpus}", "{resplit}", "calibration.json"),
-}
-RETRIEVAL_MEMORY = memory(lambda w: RETRIEVAL.sizes(w.corpus).megabytes())
+# corpus -> panel -> embeddings -> readouts and calibration -> composers -> tables
 
 
-wildcard_constraints:
-    corpus=r"[\w-]+",
-    resplit=r"\w+",
-
-
-rule retrieval:
-    input:
-        RETRIEVAL_PATHS.tables(),
-    localrule: True
+def composer_env(wildcards):
+    """Only a composer that is a torch module needs torch."""
+    uses_torch = any(target.endswith(":TorchComposer") for target in job_of(wildcards).code)
+    return str(ROOT / "envs" / ("encoders.yaml" if uses_torch else "analysis.yaml"))
 
 
 rule retrieval_demo:
+    """Synthesise a corpus of speakers with known pitch and rate."""
     output:
-        directory(RETRIEVAL_PATHS.corpus("{corpus}", "demo")),
+        result("retrieval_demo/{key}"),
     log:
-        logged("retrieval_demo/{corpus}"),
+        f"{RESULTS}/logs/retrieval_demo/{{key}}.log",
     benchmark:
-        timed("retrieval_demo/{corpus}")
+        f"{RESULTS}/benchmarks/retrieval_demo/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=memory(1000),
-        runtime=minutes(lambda w: 5 + RETRIEVAL.sizes(w.corpus).utterances / 3000),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("retrieval/demo.py", lambda w: CORPORA[w.corpus].demo_settings()),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/retrieval/demo.py"
+        "../scripts/run_job.py"
 
 
 rule retrieval_panel:
+    """Store the speakers, utterances and labels that were drawn for each role."""
     input:
-        lambda w: CORPORA[w.corpus].local_files,
-        lambda w: [file for source in CORPORA[w.corpus].data_sources for file in fetched(source)],
+        demo=stored("retrieval_demo/{demo}"),
     output:
-        table=RETRIEVAL_PATHS.corpus("{corpus}", "panel.csv"),
-        facts=RETRIEVAL_PATHS.corpus("{corpus}", "panel.json"),
+        result("retrieval_panel/{key}"),
     log:
-        logged("retrieval_panel/{corpus}"),
+        f"{RESULTS}/logs/retrieval_panel/{{key}}.log",
     benchmark:
-        timed("retrieval_panel/{corpus}")
+        f"{RESULTS}/benchmarks/retrieval_panel/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: CORPORA[w.corpus].table_megabytes()),
-        runtime=minutes(lambda w: 10 + RETRIEVAL.sizes(w.corpus).utterances / 500),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("retrieval/panel.py", lambda w: CORPORA[w.corpus].panel_settings()),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/retrieval/panel.py"
+        "../scripts/run_job.py"
 
 
 rule retrieval_embed:
+    """Average one frozen encoder's frames over each recording."""
     input:
-        panel=rules.retrieval_panel.output.table,
-        model=lambda w: fetched(CORPORA[w.corpus].model_of(w.encoder)),
+        demo=stored("retrieval_demo/{demo}"),
+        parts=stored("retrieval_embed/{parts}"),
     output:
-        RETRIEVAL_PATHS.corpus("{corpus}", "embeddings/{encoder}.npz"),
+        result("retrieval_embed/{key}"),
     log:
-        logged("retrieval_embed/{corpus}/{encoder}"),
+        f"{RESULTS}/logs/retrieval_embed/{{key}}.log",
     benchmark:
-        timed("retrieval_embed/{corpus}/{encoder}")
+        f"{RESULTS}/benchmarks/retrieval_embed/{{key}}.tsv"
     conda:
         "../envs/encoders.yaml"
-    threads: 4
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: CORPORA[w.corpus].embed_megabytes(w.encoder)),
-        runtime=minutes(lambda w: RETRIEVAL.embed_minutes(w.corpus, threads=4)),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("retrieval/embed.py", lambda w: CORPORA[w.corpus].embed_settings(w.encoder)),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/retrieval/embed.py"
+        "../scripts/run_job.py"
 
 
 rule retrieval_calibrate:
+    """Fit the readouts and the five inputs of one split."""
     input:
-        panel=rules.retrieval_panel.output.table,
-        speaker_vectors=lambda w: CORPORA[w.corpus].embeddings("speaker"),
-        attribute_vectors=lambda w: CORPORA[w.corpus].embeddings("attribute"),
+        panel=stored("retrieval_panel/{panel}"),
+        speaker_embeddings=stored("retrieval_embed/{speaker_embeddings}"),
+        attribute_embeddings=stored("retrieval_embed/{attribute_embeddings}"),
     output:
-        **CALIBRATED,
+        result("retrieval_calibrate/{key}"),
     log:
-        logged("retrieval_calibrate/{corpus}/{resplit}"),
+        f"{RESULTS}/logs/retrieval_calibrate/{{key}}.log",
     benchmark:
-        timed("retrieval_calibrate/{corpus}/{resplit}")
+        f"{RESULTS}/benchmarks/retrieval_calibrate/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=RETRIEVAL_MEMORY,
-        runtime=minutes(10),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("retrieval/calibrate.py", lambda w: CORPORA[w.corpus].calibrate_settings(w.resplit)),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/retrieval/calibrate.py"
+        "../scripts/run_job.py"
 
 
 rule retrieval_events:
+    """Measure how well each input ranks and calibrates single relations."""
     input:
-        **CALIBRATED,
+        split=stored("retrieval_calibrate/{split}"),
     output:
-        RETRIEVAL_PATHS.split("{corpus}", "{resplit}", "events.npz"),
+        result("retrieval_events/{key}"),
     log:
-        logged("retrieval_events/{corpus}/{resplit}"),
+        f"{RESULTS}/logs/retrieval_events/{{key}}.log",
     benchmark:
-        timed("retrieval_events/{corpus}/{resplit}")
+        f"{RESULTS}/benchmarks/retrieval_events/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=RETRIEVAL_MEMORY,
-        runtime=minutes(10),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("retrieval/events.py", lambda w: {"sampling": CORPORA[w.corpus].settings["pairs"]}),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/retrieval/events.py"
+        "../scripts/run_job.py"
 
 
 rule retrieval_products:
+    """Score Product on every input and weight of the positives."""
     input:
-        **CALIBRATED,
+        split=stored("retrieval_calibrate/{split}"),
     output:
-        RETRIEVAL_PATHS.split("{corpus}", "{resplit}", "products.npz"),
+        result("retrieval_products/{key}"),
     log:
-        logged("retrieval_products/{corpus}/{resplit}"),
+        f"{RESULTS}/logs/retrieval_products/{{key}}.log",
     benchmark:
-        timed("retrieval_products/{corpus}/{resplit}")
+        f"{RESULTS}/benchmarks/retrieval_products/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=RETRIEVAL_MEMORY,
-        runtime=minutes(lambda w: 10 + RETRIEVAL.sizes(w.corpus).scoring_seconds()),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("retrieval/products.py", lambda w: RETRIEVAL.product_settings(w.corpus)),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/retrieval/products.py"
+        "../scripts/run_job.py"
+
+
+rule retrieval_select:
+    """Choose one learned composer's width, rate and epochs in each partition."""
+    input:
+        split=stored("retrieval_calibrate/{split}"),
+    output:
+        result("retrieval_select/{key}"),
+    log:
+        f"{RESULTS}/logs/retrieval_select/{{key}}.log",
+    benchmark:
+        f"{RESULTS}/benchmarks/retrieval_select/{{key}}.tsv"
+    conda:
+        composer_env
+    threads: job_threads
+    resources:
+        mem_mb=job_memory,
+        runtime=job_minutes,
+    params:
+        job=job_label,
+    message:
+        "{params.job}"
+    script:
+        "../scripts/run_job.py"
 
 
 rule retrieval_train:
+    """Refit the chosen composer once for each seed, and score it."""
     input:
-        **CALIBRATED,
+        split=stored("retrieval_calibrate/{split}"),
+        selection=stored("retrieval_select/{selection}"),
     output:
-        sums=RETRIEVAL_PATHS.split("{corpus}", "{resplit}", "runs/{composer_run}.npz"),
-        selection=RETRIEVAL_PATHS.split("{corpus}", "{resplit}", "runs/{composer_run}.json"),
+        result("retrieval_train/{key}"),
     log:
-        logged("retrieval_train/{corpus}/{resplit}/{composer_run}"),
+        f"{RESULTS}/logs/retrieval_train/{{key}}.log",
     benchmark:
-        timed("retrieval_train/{corpus}/{resplit}/{composer_run}")
+        f"{RESULTS}/benchmarks/retrieval_train/{{key}}.tsv"
     conda:
-        "../envs/analysis.yaml"
-    threads: 1
+        composer_env
+    threads: job_threads
     resources:
-        mem_mb=RETRIEVAL_MEMORY,
-        runtime=minutes(lambda w: 10 + 4 * RETRIEVAL.run_minutes(w.corpus, w.composer_run)),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("retrieval/train.py", lambda w: RETRIEVAL.run_settings(w.corpus, w.composer_run)),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/retrieval/train.py"
+        "../scripts/run_job.py"
 
 
 rule retrieval_tables:
+    """Write the study's tables, with their intervals, and the index for `search`."""
     input:
-        RETRIEVAL.table_inputs(),
+        demo=stored("retrieval_demo/{demo}"),
+        panel=stored("retrieval_panel/{panel}"),
+        split=stored("retrieval_calibrate/{split}"),
+        events=stored("retrieval_events/{events}"),
+        products=stored("retrieval_products/{products}"),
+        selection=stored("retrieval_select/{selection}"),
+        training=stored("retrieval_train/{training}"),
     output:
-        RETRIEVAL_PATHS.tables(),
-        RETRIEVAL_PATHS.index(),
+        result("retrieval_tables/{key}"),
     log:
-        logged("retrieval_tables"),
+        f"{RESULTS}/logs/retrieval_tables/{{key}}.log",
     benchmark:
-        timed("retrieval_tables")
+        f"{RESULTS}/benchmarks/retrieval_tables/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=memory(2000),
-        runtime=minutes(10),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("retrieval/tables.py", RETRIEVAL.table_settings()),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/retrieval/tables.py"
+        "../scripts/run_job.py"

@@ -1,11 +1,19 @@
-"""Speaker-equal means and their paired bootstrap."""
+"""Speaker-equal means of nAP, and their paired bootstrap."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from speechrepro.retrieval.vocabulary import product_key
+
+Row = dict[str, Any]
+
 DRAWS = 10_000
 SEED = 2026090904
+TOO_SMALL = "too small to select on"
+NO_QUERIES = "no evaluation query has this many attributes"
+NO_GAIN = "the full-affine gain may be zero, so a share of it has no interval"
 
 
 def interval(draws: np.ndarray) -> tuple[float, float]:
@@ -72,3 +80,39 @@ def _weights(
     present = by_speaker * (rows > 0)  # a speaker may have no query in the partitions drawn
     with np.errstate(invalid="ignore"):
         return by_cell, present / np.maximum(rows, 1) / present.sum(axis=1, keepdims=True)
+
+
+class MeanNaps:
+    """Each run's mean nAP, in percent, on the queries of one size."""
+
+    def __init__(self, sums: dict[str, np.ndarray], counts: np.ndarray, size: int) -> None:
+        """`sums` are [split, partition, seed, size - 2, speaker] by run; `counts` lacks split and seed."""
+        self.size, self.asked = size, bool(counts[:, size - 2].any())
+        if self.asked:
+            splits, _, seeds, *_ = max(each.shape for each in sums.values())
+            bootstrap = Bootstrap(counts[:, size - 2], splits, seeds)
+            self.means = {name: bootstrap.mean(100 * each[..., size - 2, :]) for name, each in sums.items()}
+        else:
+            self.means = dict.fromkeys(sums, Resampled(np.nan, np.full(1, np.nan), np.full(1, np.nan)))
+
+    def product(self, input_: str, weight: float = 1.0) -> Resampled:
+        return self.means[product_key(input_, weight)]
+
+    def gain(self, input_: str, weight: float = 1.0) -> Resampled:
+        return self.product(input_, weight) - self.product("sigmoid")
+
+    def row(self, figure: Resampled) -> Row:
+        """The value and its intervals as a table's cells, or a note of why there is none."""
+        if np.isnan(figure.value):
+            return {"note": TOO_SMALL if self.asked else NO_QUERIES}
+        ends = (*interval(figure.main), *interval(figure.sensitivity))
+        names = ("ci_low", "ci_high", "sensitivity_low", "sensitivity_high")
+        return {"value": figure.value} | dict(zip(names, ends, strict=True))
+
+    def recovered(self, weight: float = 1.0) -> Row:
+        """The intercepts' gain, in percent of the full-affine gain."""
+        whole = self.gain("full_affine", weight)
+        share = self.gain("intercept_only", weight).percent_of(whole)
+        if self.asked and not interval(whole.main)[0] > 0:
+            return {"value": share.value if whole.value > 0 else np.nan, "note": NO_GAIN}
+        return self.row(share)

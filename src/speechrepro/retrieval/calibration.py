@@ -4,21 +4,26 @@ A calibration is a plain dict, laid out as one factor of the release's calibrati
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from speechrepro.core.errors import InputError
-from speechrepro.retrieval.newton import minimize
 from speechrepro.retrieval.vocabulary import AFFINE_INPUTS, EVENTS, STATES, SYNONYMS
 
 Calibration = dict[str, Any]
+# Parameters to a loss, its gradient and its Hessian.
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray, np.ndarray]]
 
 LOG_SLOPE_LIMIT = 6.0
 EVENT_SLOPES = (math.exp(-LOG_SLOPE_LIMIT), math.exp(LOG_SLOPE_LIMIT))
 SPEAKER_SLOPES = (0.0, 100.0)
 BINS_PER_DEVIATION = 512
+MOST_STEPS = 500
+SMALLEST_GAIN = 1e-15
+LONGEST_STEP = 20.0  # where the loss is nearly flat, Newton's step is far too long
 
 
 @dataclass(frozen=True)
@@ -172,7 +177,7 @@ def _fit_logistic(
         return float(share @ loss), design @ (share * error), hessian
 
     lower, upper = np.array([slopes, (-intercept_limit, intercept_limit)]).T
-    best = minimize(objective, np.array([1.0, 0.0]), lower, upper)
+    best = _minimize(objective, np.array([1.0, 0.0]), lower, upper)
     return float(best[0]), float(best[1]) + 0.0, objective(best)[0]
 
 
@@ -202,5 +207,33 @@ def _fit_three_states(sample: Sample) -> dict[str, Any]:
         return float(loss + parameters @ pull / 2), gradient + pull, hessian + penalty
 
     unbounded = np.full(6, np.inf)
-    slopes, intercepts = minimize(objective, np.zeros(6), -unbounded, unbounded).reshape(3, 2).T
+    slopes, intercepts = _minimize(objective, np.zeros(6), -unbounded, unbounded).reshape(3, 2).T
     return {"coef": slopes.tolist(), "intercept": intercepts.tolist(), "classes": [0, 1, 2]}
+
+
+def _minimize(objective: Objective, start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Projected Newton steps with backtracking, for a smooth convex loss. Equal bounds hold a parameter fixed."""
+    point = np.clip(start, lower, upper)
+    loss, gradient, hessian = objective(point)
+    for _ in range(MOST_STEPS):
+        free = ~((point <= lower) & (gradient >= 0) | (point >= upper) & (gradient <= 0))
+        if not free.any():
+            return point
+        curvature = hessian[np.ix_(free, free)]
+        # The ridge keeps the system solvable when the loss ignores some direction.
+        ridge = (1e-10 * np.trace(curvature) + 1e-30) * np.eye(len(curvature))
+        step = np.zeros_like(point)
+        step[free] = -np.linalg.solve(curvature + ridge, gradient[free])
+        if -gradient @ step < SMALLEST_GAIN:
+            return point
+        step *= min(1.0, max(LONGEST_STEP, np.abs(point).max()) / np.abs(step).max())
+        while True:
+            trial = np.clip(point + step, lower, upper)
+            outcome = objective(trial)
+            if outcome[0] < loss:
+                break
+            step /= 2
+            if np.abs(step).max() < 1e-12:
+                return point
+        point, (loss, gradient, hessian) = trial, outcome
+    raise ArithmeticError(f"a calibration fit did not converge in {MOST_STEPS} Newton steps")

@@ -1,15 +1,25 @@
-"""`speechrelcal`: the commands, flags and files of the authors' release."""
+"""The study's commands: `speechrelcal`, as in the authors' release, and `speechrepro search`. Loads no NumPy."""
 
 import argparse
-import importlib
 import math
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 
 from speechrepro.core.errors import InputError
-from speechrepro.retrieval.vocabulary import EPOCHS, INPUTS, LEARNED_COMPOSERS, RATES, WEIGHT_DECAY, WIDEST, WIDTHS
+from speechrepro.retrieval.composers import COMPOSERS
+from speechrepro.retrieval.vocabulary import EPOCHS, INPUTS, RATES, WEIGHT_DECAY, WIDEST, WIDTHS
+
+# Each command of `speechrelcal` is the function of its name in this module under relcal/.
+MODULES = {
+    "calibrate": "calibrate",
+    "prepare": "manifests",
+    "train": "commands",
+    "select": "commands",
+    "evaluate": "commands",
+}
 
 
 def _at_least(kind: type, low: float, high: float = math.inf) -> Callable[[str], float]:
@@ -53,7 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
     select.add_argument("--validation", type=Path, required=True, help="prepared queries over other speakers")
     default = "default: %(default)s"
     for trains in (train, select):
-        trains.add_argument("--model", choices=LEARNED_COMPOSERS, required=True)
+        trains.add_argument("--model", choices=list(COMPOSERS), required=True)
         trains.add_argument("--seed", type=count, default=2026090411, help=default)
         trains.add_argument("--weight-decay", type=_at_least(float, 0), default=WEIGHT_DECAY, help=default)
     train.add_argument("--width", type=_at_least(int, 1, WIDEST), default=WIDTHS[0], help=default)
@@ -73,10 +83,40 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("speechrelcal: composers run on the CPU, whatever --device says", file=sys.stderr)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the matrices are too small to share out
     try:
-        importlib.import_module(f"speechrepro.retrieval.relcal.{name}").run(**options)
+        resolve_name(f"speechrepro.retrieval.relcal.{MODULES[name]}:{name}")(**options)
     except (InputError, OSError, FloatingPointError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+    return 0
+
+
+def add_search_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", type=Path, help="the results folder of a finished run")
+    parser.add_argument("reference", help="an utterance id from the run's panel, or an audio file")
+    parser.add_argument("conditions", nargs="+", metavar="attribute=state", help="such as speaker=same rate=slower")
+    parser.add_argument("--corpus", help="needed if the run has several")
+    parser.add_argument("--top", type=int, default=10, help="how many matches to list (default: %(default)s)")
+    parser.add_argument("--pool", help="for an audio file, its pool (such as a gender), if the corpus has pools")
+    parser.add_argument(
+        "--model",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="for an audio file, where an encoder of the run lies now",
+    )
+    parser.add_argument("--csv", action="store_true", help="print CSV in place of aligned columns")
+
+
+def run_search(arguments: argparse.Namespace) -> int:
+    from speechrepro.report.manifest import open_results
+    from speechrepro.retrieval.search import Index, format_matches
+
+    if arguments.top < 1:
+        raise InputError("--top must be 1 or more")
+    index = Index(open_results(arguments.results, "retrieval"), arguments.corpus)
+    matches = index.search(arguments.reference, arguments.conditions, arguments.pool, arguments.top, arguments.model)
+    print(format_matches(matches, as_csv=arguments.csv), end="")
     return 0
 
 

@@ -1,13 +1,15 @@
-"""Read each corpus format into one table of usable utterances."""
+"""Find each corpus format's files, and read them into one table of usable utterances."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from speechrepro.core.errors import InputError
+from speechrepro.core.files import digest
+from speechrepro.core.inputs import FileCache
 from speechrepro.core.tables import Table, read_table
 from speechrepro.core.tables.text import fold
 
@@ -16,12 +18,12 @@ MSP_SPLITS = {"train": "atomic_train", "validation": "development", "development
 
 
 @dataclass(frozen=True)
-class Layout:
+class CorpusFiles:
     """Where a corpus lies, and which columns matter."""
 
     format: str
     metadata: str
-    columns: dict[str, str]  # attribute to column
+    columns: list[str]  # of the attributes, in order
     audio: list[str] = field(default_factory=list)  # folders, where the metadata names no paths
     excluded_speakers: str | None = None
     pool_by: str | None = None
@@ -29,7 +31,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Corpus:
-    """`utterances` is indexed by row, with utterance, path, speaker, pool, label_<attribute>, and role if it is set."""
+    """`utterances` is indexed by row, with utterance, path, speaker, pool, label_0 onwards, and role if it is set."""
 
     table: Table
     utterances: pd.DataFrame
@@ -53,47 +55,47 @@ def find_msp_files(root: Path, metadata: str | None = None) -> tuple[Path, Path]
     return labels[0], audio[0]
 
 
-def _read(layout: Layout, *required: str) -> Table:
-    pool = [layout.pool_by] if layout.pool_by else []
-    return read_table(layout.metadata, list(dict.fromkeys([*required, *pool, *layout.columns.values()])), others=False)
+def _read(files: CorpusFiles, *required: str) -> Table:
+    pool = [files.pool_by] if files.pool_by else []
+    return read_table(files.metadata, list(dict.fromkeys([*required, *pool, *files.columns])), others=False)
 
 
-def _identities(table: Table, layout: Layout, utterance: str, speaker: str) -> pd.DataFrame:
+def _identities(table: Table, files: CorpusFiles, utterance: str, speaker: str) -> pd.DataFrame:
     table.unique(utterance)
-    pool = table.filled(layout.pool_by) if layout.pool_by else ""
+    pool = table.filled(files.pool_by) if files.pool_by else ""
     frame = pd.DataFrame({"utterance": table.filled(utterance), "speaker": table.filled(speaker), "pool": pool})
-    frame = frame[(frame.speaker != "") & ((frame.pool != "") | (layout.pool_by is None))]  # complained of above
+    frame = frame[(frame.speaker != "") & ((frame.pool != "") | (files.pool_by is None))]  # complained of above
     spellings: dict[str, str] = {}
     for value in frame.pool.value_counts().index:
         if spellings.setdefault(fold(value), value) != value:
-            cause = f"`{layout.pool_by}` {value!r} is spelt {spellings[fold(value)]!r} elsewhere"
+            cause = f"`{files.pool_by}` {value!r} is spelt {spellings[fold(value)]!r} elsewhere"
             table.complain(frame.index[frame.pool == value], cause)
     return frame
 
 
-def _read_table(layout: Layout) -> Corpus:
-    table = _read(layout, "utterance", "path", "speaker")
-    frame = _identities(table, layout, "utterance", "speaker").assign(path=table.paths("path"))
-    for name, column in layout.columns.items():
-        frame[f"label_{name}"] = table.numbers(column, required=True)
+def read_own_table(files: CorpusFiles) -> Corpus:
+    table = _read(files, "utterance", "path", "speaker")
+    frame = _identities(table, files, "utterance", "speaker").assign(path=table.paths("path"))
+    for number, column in enumerate(files.columns):
+        frame[f"label_{number}"] = table.numbers(column, required=True)
     return Corpus(table, frame, {"rows": len(frame)})
 
 
-def _read_msp_podcast(layout: Layout) -> Corpus:
-    table = _read(layout, "FileName", "SpkrID", "Split_Set")
+def _read_msp_podcast(files: CorpusFiles) -> Corpus:
+    table = _read(files, "FileName", "SpkrID", "Split_Set")
     rows, role = len(table.frame), table.filled("Split_Set").str.lower().map(MSP_SPLITS)
     table.frame = table.frame[role.notna() & (table.frame["SpkrID"].str.lower() != "unknown")]
-    frame = _identities(table, layout, "FileName", "SpkrID")
-    frame["role"], frame["path"] = role[frame.index], f"{layout.audio[0]}{os.sep}" + frame.utterance
-    for name, column in layout.columns.items():
-        frame[f"label_{name}"] = (table.numbers(column, 1, 7, required=True) - 1) / 6
+    frame = _identities(table, files, "FileName", "SpkrID")
+    frame["role"], frame["path"] = role[frame.index], f"{files.audio[0]}{os.sep}" + frame.utterance
+    for number, column in enumerate(files.columns):
+        frame[f"label_{number}"] = (table.numbers(column, 1, 7, required=True) - 1) / 6
     return Corpus(table, frame, {"rows": rows})
 
 
-def _read_libritts_p(layout: Layout) -> Corpus:
-    table = _read(layout, "item_name", "spk_id", "invalid", "raw_lf0_mean", "raw_speaking_rate")
-    rows, (paths, subsets) = len(table.frame), index_libritts_r(layout.audio)
-    excluded = _read_speaker_list(Path(str(layout.excluded_speakers)))
+def _read_libritts_p(files: CorpusFiles) -> Corpus:
+    table = _read(files, "item_name", "spk_id", "invalid", "raw_lf0_mean", "raw_speaking_rate")
+    rows, (paths, subsets) = len(table.frame), _index_libritts_r(files.audio)
+    excluded = _read_speaker_list(Path(str(files.excluded_speakers)))
     table.frame = table.frame[table.numbers("invalid", 0, 1, required=True) == 0]
     rate, log_f0 = (
         pd.to_numeric(table.frame[name].str.replace(",", "."), errors="coerce")
@@ -106,10 +108,10 @@ def _read_libritts_p(layout: Layout) -> Corpus:
     speakers = {name.partition("_")[0] for name in paths}
     without_audio = int((path.isna() & table.frame["spk_id"].isin(speakers)).sum())
     table.frame = table.frame[path.notna()]
-    frame = _identities(table, layout, "item_name", "spk_id")
+    frame = _identities(table, files, "item_name", "spk_id")
     frame["utterance"], frame["path"] = "librittsp:" + frame.utterance, path[frame.index]
-    for name, column in layout.columns.items():
-        frame[f"label_{name}"] = table.numbers(column, required=True)
+    for number, column in enumerate(files.columns):
+        frame[f"label_{number}"] = table.numbers(column, required=True)
     facts: dict[str, int | str] = {
         "rows": rows,
         "subsets": ", ".join(subset.name for subset in subsets),
@@ -129,25 +131,53 @@ def _read_speaker_list(path: Path) -> set[str]:
     return set(speakers)
 
 
-def index_libritts_r(folders: list[str]) -> tuple[dict[str, str], list[Path]]:
-    """Each recording's path by its name, and the folders of the subsets found."""
-    paths: dict[str, str] = {}
+def find_libritts_subsets(folders: list[str]) -> list[Path]:
+    """The folder of each subset that is there. Raises if they hold no audio."""
     subsets = []
     for subset in LIBRITTS_SUBSETS:
         places = (Path(folder, inner, subset) for folder in folders for inner in ("", "LibriTTS_R"))
-        if found := next((place for place in places if place.is_dir()), None):
-            paths |= {file.stem: str(file) for file in found.glob("*/*/*.wav")}
-            subsets.append(found)
-    if not paths:
+        subsets += [place for place in places if place.is_dir()][:1]
+    if not any(map(_recordings, _chapters(subsets))):
         raise InputError(
             f"{', '.join(folders)}: no LibriTTS-R audio, such as train-clean-100/<speaker>/<chapter>/*.wav"
         )
-    return paths, subsets
+    return subsets
 
 
-READERS: dict[str, Callable[[Layout], Corpus]] = {
-    "table": _read_table,
-    "demo": _read_table,
+def _chapters(subsets: list[Path]) -> Iterator[str]:
+    def inside(folder: str | Path) -> list[str]:
+        with os.scandir(folder) as entries:
+            return sorted(entry.path for entry in entries if entry.is_dir())
+
+    return (chapter for subset in subsets for speaker in inside(subset) for chapter in inside(speaker))
+
+
+def _recordings(chapter: str | Path) -> list[str]:
+    return sorted(name for name in os.listdir(chapter) if name.endswith(".wav"))  # noqa: PTH208
+
+
+def _index_libritts_r(folders: list[str]) -> tuple[dict[str, str], list[Path]]:
+    """Each recording's path by its name, and the folders of the subsets found."""
+    subsets = find_libritts_subsets(folders)
+    names = ((chapter, name) for chapter in _chapters(subsets) for name in _recordings(chapter))
+    return {name.removesuffix(".wav"): f"{chapter}{os.sep}{name}" for chapter, name in names}, subsets
+
+
+def listing_hash(files: CorpusFiles, cache: FileCache) -> str:
+    """Changes with whatever a reader looks at besides the metadata. An unchanged folder is not listed again."""
+    if files.format != "libritts_p":
+        return ""
+    subsets = find_libritts_subsets(files.audio)
+    listings = {
+        chapter: cache.get(chapter, "recordings", lambda folder: digest(_recordings(folder)))
+        for chapter in _chapters(subsets)
+    }
+    excluded = _read_speaker_list(Path(str(files.excluded_speakers)))
+    return digest(listings, [subset.absolute() for subset in subsets], sorted(excluded))
+
+
+READERS: dict[str, Callable[[CorpusFiles], Corpus]] = {
+    "table": read_own_table,
     "msp_podcast": _read_msp_podcast,
     "libritts_p": _read_libritts_p,
 }

@@ -1,17 +1,16 @@
-"""A corpus of synthetic speakers with known pitch and rate: nonsense syllables from a source and a filter."""
+"""`retrieval_demo`: a corpus of synthetic speakers with known pitch and rate, who say nonsense syllables."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from speechrepro.core.audio import SAMPLE_RATE, write_wav
-from speechrepro.core.files import PathLike
 from speechrepro.core.outputs import write_table
 from speechrepro.core.progress import progress
 from speechrepro.core.seeds import seed_from
+from speechrepro.core.worker import Work
 
 SECONDS = 1.2
 # Rough first three formants of five vowels, in Hz.
@@ -64,17 +63,17 @@ def speak(speaker: Speaker, log_f0: float, rate: float, generator: np.random.Gen
     return 0.6 * wave / np.abs(wave).max()
 
 
-def make_corpus(settings: dict[str, Any], folder: PathLike) -> None:
+def make_corpus(work: Work, speakers: int, utterances: int) -> None:
     """Writes `speakers` for each of the three roles, half of each gender, and their metadata.csv."""
     rows = []
-    for number in progress(range(3 * settings["speakers"]), "making speakers"):
+    for number in progress(range(3 * speakers), "making speakers"):
         generator, gender = np.random.default_rng(seed_from("retrieval demo", number)), "fm"[number % 2]
         name, speaker = f"{gender}{number:03}", Speaker.draw(gender, generator)
-        for take in range(settings["utterances"]):
+        for take in range(utterances):
             log_f0 = round(generator.normal(speaker.log_f0, 0.11), 4)
             rate = round(max(2.0, generator.normal(speaker.rate, 0.8)), 4)
             utterance = f"{name}-{take:02}"
-            write_wav(speak(speaker, log_f0, rate, generator), Path(folder, f"{utterance}.wav"))
+            write_wav(speak(speaker, log_f0, rate, generator), work.output / f"{utterance}.wav")
             rows.append((utterance, f"{utterance}.wav", name, gender, log_f0, rate))
     columns = ["utterance", "path", "speaker", "gender", "log_f0", "syllables_per_second"]
-    write_table(pd.DataFrame(rows, columns=columns), Path(folder, "metadata.csv"))
+    write_table(pd.DataFrame(rows, columns=columns), work.output / "metadata.csv")

@@ -1,107 +1,73 @@
-"""One vector per utterance and layer: the mean of a frozen encoder's frames."""
+"""`retrieval_embed`: one vector for each recording and layer, which is the mean of a frozen encoder's frames."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
-from speechrepro.core.audio import inspect_recording, read_audio
-from speechrepro.core.downloads import Folder
+from speechrepro.core.audio import read_audio
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import PathLike, digest, file_sha256
-from speechrepro.core.node import pick_device
-from speechrepro.core.outputs import read_output
+from speechrepro.core.files import PathLike
+from speechrepro.core.inputs import Input
+from speechrepro.core.items import Item
 from speechrepro.core.progress import progress
-from speechrepro.models.batching import spans
-from speechrepro.models.ecapa import EcapaEncoder, is_speechbrain
-from speechrepro.models.encoders import Encoder, load_speech_encoder
-from speechrepro.models.exhubert import ExHubertEncoder, is_exhubert
-from speechrepro.retrieval.journal import Journal, write_arrays
-from speechrepro.retrieval.vocabulary import LAST_LAYER, LONGEST_SECONDS
+from speechrepro.core.worker import Work
+from speechrepro.models.encoders import arithmetic, load_encoder
+from speechrepro.models.model import Model
 
-SECONDS_PER_BATCH = {"cpu": 20, "cuda": 200}
+if TYPE_CHECKING:
+    import torch
 
 
 class Embedder:
-    """Runs the model no further than the deepest of `layers`."""
+    """Runs the model no further than the deepest of `layers`, which count from 0."""
 
-    def __init__(self, folder: Path, layers: Sequence[int], device: torch.device) -> None:
-        self.layers = list(layers)
-        self.encoder = _load_encoder(folder, LAST_LAYER if LAST_LAYER in layers else max(layers), device)
-        if max(layers) >= (count := self.encoder.layers):
-            raise InputError(f"{folder}: there is no layer {max(layers)}; this model has layers 0 to {count - 1}")
+    def __init__(self, model: Model, layers: Sequence[int], device: "torch.device") -> None:
+        import torch
 
-    def __call__(self, paths: Sequence[PathLike]) -> np.ndarray:
-        """Float32 [recordings, layers, width]."""
-        states = self.encoder.encode([read_audio(path) for path in paths])
-        vectors = torch.stack([frames[self.layers].mean(dim=1) for frames in states]).cpu().numpy()
-        if broken := [path for path, vector in zip(paths, vectors, strict=True) if not np.isfinite(vector).all()]:
-            raise InputError(*(f"{path}: the encoder gives NaN for this recording" for path in broken))
+        # Threads change the rounding of the weight norm at load, and DeepSets' training would amplify that.
+        torch.set_num_threads(1)
+        self.layers, self.encoder = layers, load_encoder(model, device, last_layer=max(layers))
+
+    def __call__(self, path: PathLike) -> dict[int, np.ndarray]:
+        """Float32 vectors by layer. The recording goes alone, since the size of a batch can change the rounding."""
+        (frames,) = self.encoder.encode([read_audio(path)])
+        vectors = {layer: frames[layer].mean(dim=0).cpu().numpy() for layer in self.layers}
+        if not all(np.isfinite(vector).all() for vector in vectors.values()):
+            raise InputError(f"{path}: the encoder gives NaN for this recording")
         return vectors
 
 
-def _load_encoder(folder: Path, last_layer: int, device: torch.device) -> Encoder:
-    if is_speechbrain(folder):
-        return EcapaEncoder(folder, device)
-    if not (folder / "config.json").exists():
-        raise InputError(f"{folder}: not a model's folder; it has neither config.json nor hyperparams.yaml")
-    if is_exhubert(folder):
-        return ExHubertEncoder(folder, device, last_layer)
-    return load_speech_encoder(folder, device, last_layer=last_layer)
+def embed_recordings(work: Work, model: Model, layers: Sequence[int], audio: Input | None) -> None:
+    """Keep an item for each recording and layer, with [its audio's hash, the layer] as its note.
 
-
-def model_hash(folder: Path) -> str:
-    return digest([(Path(file).name, file_sha256(file)) for file in Folder(str(folder)).files()])
-
-
-def embed_panel(
-    step: dict[str, Any], panel_file: PathLike, output: PathLike, device_setting: str, threads: int
-) -> None:
-    """Vectors are also kept beside the output by their audio's hash, so a rerun embeds only new recordings."""
-    folder, layers = Path(step["settings"]["folder"]), step["settings"]["layers"]
-    panel, device, model = read_output(panel_file, ["path", "sha256"]), pick_device(device_setting), model_hash(folder)
-    store = Journal(Path(output).with_name(f".{Path(output).name}"), digest(step["code"], layers, model, device.type))
-    todo = panel[~panel.sha256.isin(_stored(store))].drop_duplicates("sha256")
-    print(f"embedding {len(todo)} of {len(panel)} recordings")
-    if len(todo):
-        # Threads change the rounding of the weight norm at load, and DeepSets' training would amplify that.
-        torch.set_num_threads(1)
-        embedder = Embedder(folder, layers, device)
-        batches = [todo[span] for span in spans(todo.seconds.tolist(), SECONDS_PER_BATCH[device.type])]
-        # A batch per thread scales better than threads inside each product, and keeps a GPU fed while audio decodes.
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            results = pool.map(embedder, [batch.path.tolist() for batch in batches])
-            try:
-                for batch, vectors in progress(zip(batches, results, strict=True), "embedding", len(batches)):
-                    name = batch.sha256.iloc[0]
-                    store.record({f"hashes/{name}": batch.sha256.to_numpy(str), f"vectors/{name}": vectors})
-            finally:
-                pool.shutdown(cancel_futures=True)
-                store.save()
-    known = _stored(store)
-    used = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
-    facts = {"layers": layers, "folder": str(folder.resolve()), "model_hash": model, "device": used}
-    arrays = {name: np.array(fact) for name, fact in facts.items()}
-    write_arrays(arrays | {"vectors": np.stack([known[content] for content in panel.sha256])}, output)
-
-
-def _stored(store: Journal) -> dict[str, np.ndarray]:
-    return {
-        content: vector
-        for name, hashes in store.entries.items()
-        if name.startswith("hashes/")
-        for content, vector in zip(hashes.tolist(), store.entries[name.replace("hashes", "vectors")], strict=True)
+    audio: the panel's recordings, or None for those of the demo.
+    """
+    demo = [] if audio else sorted(work.input("demo").glob("*.wav"))
+    paths = {
+        sha256: path for each in ([audio] if audio else map(work.files.file, demo)) for path, _, sha256 in each.files
     }
+    wanted = [(sha256, layer) for sha256 in sorted(paths) for layer in layers]
 
+    def embed(missing: list[int]) -> Iterator[Item]:
+        import torch
 
-def embed_recording(audio: Path, folder: str, expected_hash: str, layer: int) -> np.ndarray:
-    """[1, width] for one more recording, from the very model that a run used."""
-    if not Path(folder).is_dir() or model_hash(Path(folder)) != expected_hash:
-        raise InputError(f"{folder}: the model that this run used is gone or has changed; run the workflow again")
-    recording = inspect_recording(audio)
-    if recording.problem or recording.seconds > LONGEST_SECONDS:
-        raise InputError(recording.problem or f"{audio}: longer than an utterance's limit of {LONGEST_SECONDS} s")
-    return Embedder(Path(folder), [layer], torch.device("cpu"))([audio])[:, 0]
+        by_recording = defaultdict(list)
+        for number in missing:
+            by_recording[wanted[number][0]].append(number)
+        embedder = Embedder(model, sorted({wanted[number][1] for number in missing}), work.device)
+        # A recording per thread scales better than threads inside each product, and keeps a GPU fed during decoding.
+        pool = ThreadPoolExecutor(work.threads, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            embedded = pool.map(embedder, [paths[sha256] for sha256 in by_recording])
+            for numbers, vectors in progress(
+                zip(by_recording.values(), embedded, strict=True), "embedding", len(by_recording)
+            ):
+                yield from (Item(number, vectors[wanted[number][1]], wanted[number]) for number in numbers)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    names = [f"{sha256} layer {layer}" for sha256, layer in wanted]
+    work.keep_items(names, lambda: arithmetic(model, work.device), embed)

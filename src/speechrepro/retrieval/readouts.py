@@ -1,21 +1,19 @@
-"""Split a panel into its three sides, fit the readouts on one and calibrate on another."""
+"""`retrieval_calibrate`: fit readouts of the embeddings on one subset of the panel, and calibrate on another."""
 
 import itertools
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from sklearn.linear_model import Ridge
 
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import PathLike, write_json
-from speechrepro.core.outputs import read_output
-from speechrepro.retrieval.journal import read_arrays, write_arrays
-from speechrepro.retrieval.pairs import Sampling, calibrate_side
-from speechrepro.retrieval.sides import CALIBRATION, EVALUATION, FITTING, Side, read_out
-from speechrepro.retrieval.vocabulary import SPEAKER
+from speechrepro.core.files import read_json, write_arrays, write_json
+from speechrepro.core.items import Items
+from speechrepro.core.worker import Work
+from speechrepro.retrieval.splits import CALIBRATION, EVALUATION, FITTING, PairSampling, Split, Utterances, calibrate
+from speechrepro.retrieval.vocabulary import SPEAKER, USES
 
 RIDGE_ALPHA = 10.0
-SIDE_OF_ROLE = {
+SUBSET_OF_ROLE = {
     "atomic_train": FITTING,
     "calibration": CALIBRATION,
     "evaluation": EVALUATION,
@@ -23,28 +21,69 @@ SIDE_OF_ROLE = {
 }
 
 
-def assign_sides(roles: np.ndarray, speakers: np.ndarray, resplit: int | None) -> np.ndarray:
-    """Each utterance's side. A re-split gives the second half of the shuffled source speakers to calibration."""
-    sides = np.array([SIDE_OF_ROLE[role] for role in roles], dtype=f"U{len(CALIBRATION)}")
+def calibrate_split(
+    work: Work,
+    layers: Mapping[str, int],
+    standardize: bool,
+    thresholds: Sequence[float],
+    resplit: int | None,
+    sampling: PairSampling,
+    names: Sequence[str],
+) -> None:
+    """Writes a `Split`, the readouts that `search` needs, and the arithmetic of the embeddings.
+
+    layers: the layer of each use's encoder.
+    standardize: whether to scale the speaker embeddings by the fitting subset's mean and deviation.
+    thresholds, names: of the attributes after the speaker. The names serve only in messages.
+    resplit: the seed that halves the source speakers, in a corpus that has no calibration role.
+    """
+    panel, embeddings, arithmetic = read_json(work.input("panel") / "panel.json"), [], {}
+    for use in USES:
+        items = Items(work.input(f"{use}_embeddings"))
+        places = {tuple(note): place for place, note in enumerate(items.notes)}
+        embeddings.append(np.stack([items[places[sha256, layers[use]]] for sha256 in panel["sha256"]]))
+        arithmetic[use] = items.arithmetic
+    labels, subsets = (
+        np.array(panel["labels"], float),
+        assign_subsets(panel["role"], np.array(panel["speaker"]), resplit),
+    )
+    (speaker_embeddings, features), fitting = embeddings, subsets == FITTING
+    readouts = fit_readouts(speaker_embeddings[fitting], features[fitting], labels[fitting], standardize)
+    speaker_vectors, predicted = read_out(readouts, speaker_embeddings, features)
+    speakers, pools = (np.unique(panel[column], return_inverse=True)[1] for column in ("speaker", "pool"))
+    attributes = np.array([SPEAKER, *names])
+    utterances = Utterances(
+        attributes, np.array(thresholds, float), speakers, pools, speaker_vectors, predicted, labels
+    )
+    Split(utterances, subsets, calibrate(utterances[subsets == CALIBRATION], sampling, [1.0])[0]).save(work.output)
+    write_arrays(readouts, work.output / "readouts.npz")
+    write_json(arithmetic, work.output / "arithmetic.json")
+
+
+def assign_subsets(roles: Sequence[str], speakers: np.ndarray, resplit: int | None) -> np.ndarray:
+    """Each utterance's subset. A re-split gives the second half of the shuffled source speakers to calibration."""
+    subsets = np.array([SUBSET_OF_ROLE[role] for role in roles], dtype=f"U{len(CALIBRATION)}")
     if resplit is not None:
-        source = np.random.default_rng(resplit).permutation(np.unique(speakers[sides == FITTING]))
-        sides[(sides == FITTING) & np.isin(speakers, source[len(source) // 2 :])] = CALIBRATION
+        source = np.random.default_rng(resplit).permutation(np.unique(speakers[subsets == FITTING]))
+        subsets[(subsets == FITTING) & np.isin(speakers, source[len(source) // 2 :])] = CALIBRATION
     problems = [
-        f"the {one} and {other} sides overlap in {len(shared)} speakers, such as {shared[0]}"
+        f"the {one} and {other} subsets overlap in {len(shared)} speakers, such as {shared[0]}"
         for one, other in itertools.combinations((FITTING, CALIBRATION, EVALUATION), 2)
-        if len(shared := np.intersect1d(speakers[sides == one], speakers[sides == other]))
+        if len(shared := np.intersect1d(speakers[subsets == one], speakers[subsets == other]))
     ]
     if problems:
         raise InputError(*problems)
-    return sides
+    return subsets
 
 
 def fit_readouts(
-    voices: np.ndarray, features: np.ndarray, labels: np.ndarray, standardize: bool
+    speaker_embeddings: np.ndarray, features: np.ndarray, labels: np.ndarray, standardize: bool
 ) -> dict[str, np.ndarray]:
-    """What `read_out` needs, from the fitting side's embeddings."""
+    """What `read_out` needs, from the fitting subset's embeddings."""
+    from sklearn.linear_model import Ridge  # slow to load, and `search` only reads out
+
     ridge = Ridge(alpha=RIDGE_ALPHA).fit(features.astype(np.float64), labels)
-    mean, deviation = voices.mean(axis=0), voices.std(axis=0)
+    mean, deviation = speaker_embeddings.mean(axis=0), speaker_embeddings.std(axis=0)
     return {
         "voice_mean": mean if standardize else np.zeros_like(mean),
         "voice_scale": np.where(standardize & (deviation > 0), deviation, 1),
@@ -53,30 +92,10 @@ def fit_readouts(
     }
 
 
-def calibrate_split(settings: dict[str, Any], files: Any, scores_file: PathLike, calibration_file: PathLike) -> None:
-    """`files` has the paths `panel`, `speaker_vectors` and `attribute_vectors`."""
-    names, thresholds = zip(*settings["thresholds"], strict=True)
-    label_columns = [f"label_{name}" for name in names]
-    panel = read_output(files.panel, ["pool", "speaker", "utterance", "path", *label_columns])
-    arrays = {
-        "attributes": np.array([SPEAKER, *names]),
-        "thresholds": np.array(thresholds, float),
-        "utterances": panel.utterance.to_numpy(str),
-        "paths": panel.path.to_numpy(str),
-        "labels": panel[label_columns].to_numpy(object).astype(float),
-        "sides": assign_sides(panel.role.to_numpy(str), panel.speaker.to_numpy(str), settings["resplit"]),
-    }
-    for column in ("speaker", "pool"):
-        arrays[f"{column}_names"], arrays[f"{column}s"] = np.unique(panel[column].to_numpy(str), return_inverse=True)
-    vectors = []
-    for use, file in (("speaker", files.speaker_vectors), ("attribute", files.attribute_vectors)):
-        embedded, layer = read_arrays(file), settings[f"{use}_layer"]
-        vectors.append(embedded["vectors"][:, embedded["layers"].tolist().index(layer)])
-        arrays |= {f"{use}_{fact}": embedded[fact] for fact in ("folder", "model_hash")}
-        arrays[f"{use}_layer"] = np.array(layer)
-    (voices, features), fitting = vectors, arrays["sides"] == FITTING
-    arrays |= fit_readouts(voices[fitting], features[fitting], arrays["labels"][fitting], settings["standardize"])
-    arrays["voices"], arrays["predicted"] = read_out(arrays, voices, features)
-    side = Side.from_arrays(arrays)[arrays["sides"] == CALIBRATION]
-    write_json(calibrate_side(side, Sampling(**settings["sampling"]), [1.0])[0], calibration_file)
-    write_arrays(arrays, scores_file)
+def read_out(
+    readouts: Mapping[str, np.ndarray], speaker_embeddings: np.ndarray, features: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Unit speaker vectors and predicted attributes, from the two encoders' embeddings."""
+    scaled = (speaker_embeddings - readouts["voice_mean"]) / readouts["voice_scale"]
+    lengths = np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-30)
+    return scaled / lengths, features @ readouts["ridge_weights"].T + readouts["ridge_intercepts"]

@@ -1,20 +1,27 @@
-"""Gather every run into the study's tables."""
+"""`retrieval_tables`: gather every run into the study's tables, and publish what `search` needs."""
 
+import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from speechrepro.core.files import read_json, write_json
+from speechrepro.core.files import read_arrays, read_json
+from speechrepro.core.items import Items
 from speechrepro.core.outputs import write_table
-from speechrepro.retrieval.departures import DEVIATIONS, find_departures
-from speechrepro.retrieval.event_tables import MEASURES, Events
-from speechrepro.retrieval.journal import read_arrays
-from speechrepro.retrieval.nap_tables import TOO_SMALL, Naps, Row, contrast_rows, experiment_rows
-from speechrepro.retrieval.paths import Paths
-from speechrepro.retrieval.schedule import learned_runs
+from speechrepro.core.worker import Work
+from speechrepro.report.paper import Departure, departures_table
+from speechrepro.retrieval.bootstrap import TOO_SMALL, MeanNaps, Row
+from speechrepro.retrieval.events import MEASURES, EventMeasures
+from speechrepro.retrieval.experiments import BUDGETED_COMPOSERS, COMPARED_INPUTS, MATCHED, run_name, training_runs
+from speechrepro.retrieval.paper import DEVIATIONS
+from speechrepro.retrieval.search import write_index
+from speechrepro.retrieval.splits import Split
+from speechrepro.retrieval.vocabulary import AFFINE_INPUTS, number_key
 
 _FIGURE = ("value", "ci_low", "ci_high")
 _EVENT = ("corpus", "attribute", "state")
@@ -31,71 +38,175 @@ COLUMNS = {
         *("corpus", "split", "run", "partition", "queries", "fitting_queries", "validation_queries"),
         *("width", "lr", "epochs", "validation_nap", "note"),
     ),
-    "retrieval_departures": ("corpus", "stage", "setting", "used", "paper"),
     "retrieval_provenance": ("item", "value"),
 }
 EXPERIMENT_ORDER = ("queries", "calibration", "composers", "scales", "priors", "budgets", "matched")
 
 
-def write_tables(settings: dict[str, Any]) -> None:
-    paths, corpora = Paths(settings["results"]), settings["corpora"]
+@dataclass(frozen=True)
+class CorpusSummary:
+    """The names and paths of a corpus, which no earlier job is told.
+
+    attributes: their names, after the speaker.
+    encoders: for each use, the model's `name`, its `folder`, the `hash` of its files, and the `layer`.
+    details: from `Panel.details`. The demo's are in its panel's result.
+    working_folder: where relative paths start.
+    """
+
+    name: str
+    format: str
+    attributes: list[str]
+    splits: list[str]
+    encoders: dict[str, dict[str, Any]]
+    departures: list[Departure]
+    details: dict[str, Any] | None
+    working_folder: str
+
+
+def write_tables(
+    work: Work,
+    corpora: Sequence[CorpusSummary],
+    experiments: Sequence[str],
+    budgets: Sequence[float],
+    positive_weights: Sequence[float],
+    composers: Sequence[str],
+) -> None:
+    stored = {name: work.input(name) for name in work.job.inputs}
     rows: dict[str, list[Row]] = defaultdict(list)
-    synthetic = any(corpus["settings"]["format"] == "demo" for corpus in corpora)
+    synthetic = any(corpus.format == "demo" for corpus in corpora)
     rows["retrieval_provenance"].append({"item": "synthetic", "value": str(synthetic).lower()})
     rows["retrieval_provenance"] += [{"item": f"deviation {n}", "value": text} for n, text in enumerate(DEVIATIONS, 1)]
     for corpus in corpora:
-        for table, found in _corpus_rows(corpus, settings, paths):
-            rows[table] += [{"corpus": corpus["name"]} | row for row in found]
+        folders = {name: by_corpus.get(corpus.name) for name, by_corpus in stored.items()}
+        details = corpus.details or read_json(folders["panel"] / "details.json")
+        for table, found in _corpus_rows(
+            corpus, folders, dict(details["facts"]), experiments, budgets, positive_weights, composers
+        ):
+            rows[table] += [{"corpus": corpus.name} | row for row in found]
+        _publish_panel(corpus, folders, details, work.output)
     rows["retrieval"].sort(key=lambda row: EXPERIMENT_ORDER.index(row["experiment"]))
     for table, columns in COLUMNS.items():
-        write_table(pd.DataFrame(rows[table], columns=list(columns)), paths.table(table))
-    write_json({corpus["name"]: corpus["splits"] for corpus in corpora}, paths.index())
+        write_table(pd.DataFrame(rows[table], columns=list(columns)), work.output / f"tables/{table}.csv")
+    departures = departures_table((each for corpus in corpora for each in corpus.departures), ["corpus", "stage"])
+    write_table(departures, work.output / "tables/retrieval_departures.csv")
 
 
-def _corpus_rows(corpus: dict[str, Any], study: dict[str, Any], paths: Paths) -> Iterator[tuple[str, Iterable[Row]]]:
-    name, splits = corpus["name"], corpus["splits"]
-    settings = corpus["settings"] | {"attributes": dict(corpus["settings"]["attributes"])}
-
-    def each_split(file: str) -> list[dict[str, np.ndarray]]:
-        return [read_arrays(paths.split(name, split, file)) for split in splits]
-
-    events = Events(each_split("events.npz"))
+def _corpus_rows(
+    corpus: CorpusSummary,
+    folders: dict[str, Any],
+    facts: dict[str, Any],
+    experiments: Sequence[str],
+    budgets: Sequence[float],
+    weights: Sequence[float],
+    composers: Sequence[str],
+) -> Iterator[tuple[str, Iterable[Row]]]:
+    """Rows, with the name of their table. `folders` are the corpus's results, by their names in the rule."""
+    events = EventMeasures([read_arrays(folder / "events.npz") for folder in folders["events"]])
     yield "relations", events.relation_rows()
     yield "retrieval", events.calibration_rows()
     yield "retrieval_events", events.event_rows()
     yield "retrieval_reliability", events.reliability_rows()
     yield "retrieval_contrasts", events.contrast_rows()
 
-    products, runs = each_split("products.npz"), learned_runs(study["experiments"], study["budgets"])
+    products, runs = (
+        [read_arrays(folder / "products.npz") for folder in folders["products"]],
+        training_runs(experiments, budgets, composers),
+    )
     sums = {key: np.array([split[key] for split in products]) for key in products[0]}
     counts, distinct, unfiltered = (sums.pop(key)[0] for key in ("counts", "distinct", "unfiltered"))
-    sums |= {run: np.array([split["sums"] for split in each_split(f"runs/{run}.npz")]) for run in runs}
+    sums |= {run: np.array([np.stack(list(Items(each)), axis=1) for each in folders["training"][run]]) for run in runs}
     for size, count in enumerate(distinct.tolist(), 2):
-        naps = Naps(sums, counts, size)
+        naps = MeanNaps(sums, counts, size)
         yield "retrieval", [{"experiment": "queries", "attributes": str(size), "metric": "count", "value": count}]
-        yield "retrieval", experiment_rows(naps, study["experiments"], study["budgets"], study["positive_weights"])
+        yield "retrieval", experiment_rows(naps, experiments, budgets, weights, composers)
         yield "retrieval_contrasts", contrast_rows(naps)
     for run in runs:
-        for split in splits:
-            selections = read_json(paths.split(name, split, f"runs/{run}.json"))
+        for split, folder in zip(corpus.splits, folders["selection"][run], strict=True):
+            selections = read_json(folder / "selection.json")
             yield "retrieval_selection", [{"split": split, "run": run} | _selection_row(each) for each in selections]
 
-    facts = read_json(paths.corpus(name, "panel.json"))
-    departures = find_departures(name, settings, study["selection"], facts)
-    yield (
-        "retrieval_departures",
-        [dict(zip(COLUMNS["retrieval_departures"][1:], row, strict=True)) for row in departures],
-    )
-    for use, encoder in corpus["encoders"].items():
-        with np.load(paths.corpus(name, f"embeddings/{encoder}.npz")) as embedded:
-            device = str(embedded["device"])
-            facts[f"{use} encoder"] = settings[f"{use}_encoder"]["model"]
-            facts |= {f"{use} encoder files hash": str(embedded["model_hash"]), f"{use} encoder device": device}
-    facts |= {"format": settings["format"], "evaluation pairs": events.pairs}
+    for use, encoder in sorted(corpus.encoders.items()):
+        arithmetic = sorted({read_json(folder / "arithmetic.json")[use] for folder in folders["split"]})
+        facts |= {f"{use} encoder": encoder["name"], f"{use} encoder files hash": encoder["hash"]}
+        facts[f"{use} encoder arithmetic"] = ", ".join(arithmetic)
+    facts |= {"format": corpus.format, "evaluation pairs": events.pairs}
     facts |= {f"queries of {size} attributes before filtering": count for size, count in enumerate(unfiltered, 2)}
-    yield "retrieval_provenance", [{"item": f"{name} {item}", "value": str(value)} for item, value in facts.items()]
+    yield (
+        "retrieval_provenance",
+        [{"item": f"{corpus.name} {item}", "value": str(value)} for item, value in facts.items()],
+    )
 
 
 def _selection_row(selection: dict[str, Any]) -> Row:
     best = selection.get("selected")
     return selection | (best | {"validation_nap": 100 * best["validation_nap"]} if best else {"note": TOO_SMALL})
+
+
+def experiment_rows(
+    naps: MeanNaps,
+    experiments: Sequence[str],
+    budgets: Sequence[float],
+    weights: Sequence[float],
+    composers: Sequence[str],
+) -> Iterator[Row]:
+    def row(experiment: str, input_: str, composer: str, metric: str, figure: Row, **keys: str) -> Row:
+        names = {"experiment": experiment, "input": input_, "composer": composer, "metric": metric}
+        return names | {"attributes": str(naps.size)} | keys | figure
+
+    def over_product(name: str) -> Row:
+        return naps.row(naps.means[name] - naps.product("full_state"))
+
+    if "composers" in experiments:
+        for input_ in COMPARED_INPUTS:
+            yield row("composers", input_, "product", "nap", naps.row(naps.product(input_)))
+            for model in composers:
+                yield row("composers", input_, model, "nap", naps.row(naps.means[run_name(input_, model)]))
+    if "scales" in experiments:
+        for input_ in AFFINE_INPUTS:
+            yield row("scales", input_, "product", "gain", naps.row(naps.gain(input_)))
+    if "priors" in experiments:
+        for weight in weights:
+            key = number_key(weight)
+            yield row("priors", "intercept_only", "product", "recovered", naps.recovered(weight), positive_weight=key)
+            for input_ in AFFINE_INPUTS:
+                gain = naps.row(naps.gain(input_, weight))
+                yield row("priors", input_, "product", "gain", gain, positive_weight=key)
+    if "budgets" in experiments:
+        for model in BUDGETED_COMPOSERS:
+            for budget in budgets:
+                gain = over_product(run_name("full_state", model, budget))
+                yield row("budgets", "full_state", model, "gain", gain, budget=number_key(budget))
+    if MATCHED in experiments:
+        yield row(MATCHED, "full_state", "deepsets_r", "gain", over_product(MATCHED))
+
+
+def contrast_rows(naps: MeanNaps) -> Iterator[Row]:
+    figures = {
+        "calibration_gain": naps.row(naps.gain("full_state")),
+        "intercept_share": naps.recovered(),
+        "intercept_over_slope": naps.row(naps.product("intercept_only") - naps.product("slope_only")),
+    }
+    if before := naps.means.get(run_name("sigmoid", "deepsets")):
+        figures["deepsets_before"] = naps.row(before - naps.product("sigmoid"))
+        figures["calibrated_product_over_deepsets"] = naps.row(naps.product("full_state") - before)
+    if after := naps.means.get(run_name("full_state", "deepsets")):
+        figures["deepsets_after"] = naps.row(after - naps.product("full_state"))
+    for name, figure in figures.items():
+        yield {"contrast": name, "attributes": str(naps.size)} | figure
+
+
+def _publish_panel(corpus: CorpusSummary, folders: dict[str, Any], details: dict[str, Any], output: Path) -> None:
+    """The panel as a table, the demo's audio beside it, and the index of the first split."""
+    panel, folder = read_json(folders["panel"] / "panel.json"), output / "retrieval" / corpus.name
+    paths = details["path"]
+    if corpus.format == "demo":
+        shutil.copytree(folders["demo"], folder / "demo", ignore=shutil.ignore_patterns("*.json"))
+        paths = [f"demo/{name}" for name in paths]
+    columns = {name: panel[name] for name in ("role", "pool", "speaker", "utterance")}
+    columns |= {"path": paths, "seconds": details["seconds"], "sha256": panel["sha256"]}
+    # Labels keep every digit, since a pair may lie exactly on a threshold.
+    labels = {f"label_{name}": [repr(row[n]) for row in panel["labels"]] for n, name in enumerate(corpus.attributes)}
+    write_table(pd.DataFrame(columns | labels), folder / "panel.csv")
+    first = folders["split"][0]
+    split, readouts = Split.load(first, corpus.attributes), read_arrays(first / "readouts.npz")
+    write_index(output / f"search/{corpus.name}.npz", split, readouts, columns, corpus.encoders, corpus.working_folder)

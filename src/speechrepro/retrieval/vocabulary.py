@@ -1,11 +1,11 @@
-"""The study's names for inputs, composers and states, and the paper's training grid."""
+"""The study's names for inputs and states, and the paper's training grid. It is light enough for `--help`."""
 
 SPEAKER = "speaker"
+USES = ("speaker", "attribute")  # of a corpus's two encoders
 LAST_LAYER = -1
 LONGEST_SECONDS = 120  # of one utterance
 AFFINE_INPUTS = ("slope_only", "intercept_only", "full_affine")
 INPUTS = ("sigmoid", *AFFINE_INPUTS, "full_state")
-LEARNED_COMPOSERS = ("log_linear", "deepsets", "deepsets_r")
 PARTITIONS = ("diagonal", "anti_diagonal", "direction_shift")
 
 WIDTHS = (16, 64)

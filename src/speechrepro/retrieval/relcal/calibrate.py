@@ -1,4 +1,4 @@
-"""`speechrelcal calibrate`."""
+"""`speechrelcal calibrate`, which reads millions of pairs with Arrow."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from speechrepro.core.errors import InputError
+from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import write_json
 from speechrepro.retrieval.calibration import fit_calibration, summarize
 from speechrepro.retrieval.vocabulary import STATES
@@ -18,15 +18,13 @@ COLUMNS = {"factor": _NAME, "kind": _NAME, "score": pa.float64(), "state": _NAME
 MOST_FACTORS = 256
 
 
-def run(pairs: Path, output: Path, seed: int) -> None:
-    fits, problems = {}, []
+def calibrate(pairs: Path, output: Path, seed: int) -> None:
+    fits, problems = {}, Problems()
     for factor, (kind, scores, states) in read_pairs(pairs):
-        try:
+        with problems.gather():
             fits[factor] = fit_calibration(kind, summarize(factor, kind, scores, states))
-        except InputError as error:
-            problems += [f"{pairs}: {problem}" for problem in error.problems]
     if problems or not fits:
-        raise InputError(*problems or [f"{pairs}: no rows below the header"])
+        raise InputError(*(f"{pairs}: {problem}" for problem in problems or ["no rows below the header"]))
     write_json(fits, output)
 
 

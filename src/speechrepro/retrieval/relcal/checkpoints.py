@@ -10,7 +10,7 @@ import torch
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import atomic
 from speechrepro.retrieval.composers import Composer
-from speechrepro.retrieval.training import BETAS, EPSILON, Trainer
+from speechrepro.retrieval.composers.training import BETAS, EPSILON, Trainer
 
 # The release stores its query order as a NumPy array. These are all that unpickling may call.
 _REBUILD_ARRAY = np.empty(0).__reduce__()[0]
@@ -55,7 +55,7 @@ def resume(trainer: Trainer, saved: dict[str, Any], path: Path) -> None:
 
 def write_checkpoint(trainer: Trainer, identity: dict[str, Any], path: Path) -> None:
     weights = {name: torch.tensor(array) for name, array in trainer.composer.weights.items()}
-    group = {"lr": trainer.recipe.lr, "betas": BETAS, "eps": EPSILON, "weight_decay": trainer.recipe.weight_decay}
+    group = {"lr": trainer.settings.lr, "betas": BETAS, "eps": EPSILON, "weight_decay": trainer.settings.weight_decay}
     moments = torch.tensor(trainer.moments).split([tensor.numel() for tensor in weights.values()], dim=1)
     states = {
         number: {"step": torch.tensor(float(len(trainer.losses)))}

@@ -12,7 +12,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from speechrepro.retrieval.queries import INACTIVE
+from speechrepro.retrieval.ranking import INACTIVE
 
 LANES = 16
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)

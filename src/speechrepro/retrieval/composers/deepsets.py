@@ -6,21 +6,21 @@ and its slope, and a candidate costs one table row per condition.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from speechrepro.retrieval import segments
-from speechrepro.retrieval.queries import Queries
+from speechrepro.retrieval.composers import Backward, segments
+from speechrepro.retrieval.ranking import QueryBatch
 
 LAYERS = ("phi.0", "phi.2", "rho.0", "rho.2")
 
 
 class DeepSets:
-    """`aware` adds the wanted state to each element, which makes it DeepSets+R."""
+    """phi reads each condition's probability and attribute, and rho scores the sum."""
 
-    def __init__(self, attributes: int, width: int, seed: int, *, aware: bool) -> None:
-        self.states = 2 if aware else 1
+    states = 1  # that phi can tell apart
+
+    def __init__(self, attributes: int, width: int, seed: int) -> None:
         self.elements = _elements(attributes, self.states)
         self.padded_width = math.ceil(width / segments.LANES) * segments.LANES
         shapes = [(width, self.elements.shape[1]), (width, width), (width, width), (1, width)]
@@ -31,7 +31,7 @@ class DeepSets:
             name: view.reshape(array.shape) for (name, array), view in zip(drawn.items(), views, strict=False)
         }
 
-    def forward(self, queries: Queries) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    def forward(self, queries: QueryBatch) -> tuple[np.ndarray, Backward]:
         w1, b1, w2, b2, w3, b3, (w4,), b4 = self.weights.values()
         width, conditions = len(b1), queries.conditions
         at_zero = self.elements @ w1.T + b1
@@ -73,6 +73,12 @@ class DeepSets:
             return np.concatenate([part.ravel() for layer in gradients for part in layer])
 
         return scores + b4, backward
+
+
+class DeepSetsR(DeepSets):
+    """DeepSets+R: phi also reads the state that the condition asks for."""
+
+    states = 2
 
 
 def _elements(attributes: int, states: int) -> np.ndarray:
