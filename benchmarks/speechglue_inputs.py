@@ -6,10 +6,15 @@ import time
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import snapshot_download
 
-from speechrepro.models.voices import voice_source
+from speechrepro.core.downloads.fetch import download
+from speechrepro.core.inputs import Inputs
+from speechrepro.core.items import Item, Locations, hashed, write_items
+from speechrepro.models.encoders import find_encoder
+from speechrepro.models.voices import find_voice
 
+DOWNLOADS = Path(__file__).parents[1] / "downloads"
+ENCODER = "facebook/wav2vec2-base-960h"
 VOICE = "en_US-ljspeech-medium"
 SUBJECTS = ("The committee", "Mr. Alvarez", "Her younger brother", "A well-known critic", "Nobody in the U.S.", "She")
 VERBS = ("did n't mention", "has always wanted", "quietly sold", "will write about", "forgot")
@@ -34,13 +39,28 @@ def waves(count, mean_seconds):
     return [(0.1 * draw.standard_normal(int(length))).astype(np.float32) for length in lengths]
 
 
-def voice_folder():
-    source = voice_source("piper", VOICE)
-    return Path(snapshot_download(source.repo, allow_patterns=list(source.files)))
+def downloaded(find):
+    """`find(inputs)` gives a model. It is asked again once the files are there."""
+    inputs = Inputs(DOWNLOADS, DOWNLOADS)
+    if not (files := find(inputs).files).present:
+        download(files.source, DOWNLOADS)
+    return find(inputs)
 
 
-def encoder_folder():
-    return Path(snapshot_download("facebook/wav2vec2-base-960h", allow_patterns=["*.json", "*.safetensors"]))
+def voice():
+    return downloaded(lambda inputs: find_voice("piper", VOICE, inputs))
+
+
+def encoder(precision="auto"):
+    return downloaded(lambda inputs: find_encoder(ENCODER, inputs, precision=precision))
+
+
+def stored(folder, arrays, names):
+    """A result for `Items` to read. `arrays` are (array, note) pairs, and a name that repeats gives its array again."""
+    wanted, items = hashed(map(str, names)), (Item(number, *pair) for number, pair in enumerate(arrays))
+    write_items(folder / "float32", wanted, items, lambda: None)
+    Locations.find(folder / "float32", wanted).save(folder / "result", folder)
+    return folder / "result"
 
 
 def seconds(work):

@@ -7,46 +7,61 @@ import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
-from speechglue_inputs import VOICE, encoder_folder, sentences, voice_folder
-from speechrepro.core.shards import ShardWriter
+from speechglue_inputs import encoder, sentences, stored, voice
 
-from speechrepro.speechglue.examples import Examples
+from speechrepro.core.items import Locations, hashed, write_items
+from speechrepro.core.node import pick_device
+from speechrepro.core.worker import Checkpoint
+from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.text import normalize
 
 LARGE_EXAMPLE = (25, 1100, 1024)  # a Large model on one of RTE's pairs, the longest in GLUE
 
 
-def save_examples(folder, count):
+def work_on(folder, count, name, **inputs):
+    """Stands in for the `Work` of a job on `count` sentences. Its items become the result `name`."""
     texts, splits = list(map(normalize, sentences(count))), {"train": range(count - 1), "dev": range(count - 1, count)}
-    Examples(texts, np.arange(count)[:, None], np.arange(count) % 2, splits).save(folder / f"{count}.npz")
-    return folder / f"{count}.npz"
+    folder /= str(count)
+    Examples(texts, np.arange(count)[:, None], np.arange(count) % 2, splits).save(folder)
+
+    def keep_items(names, arithmetic, make):
+        shards, wanted = folder / f"{name}.items", hashed(names)
+        write_items(shards, wanted, make(list(range(count))), lambda: None)
+        Locations.find(shards, wanted).save(folder / name, folder)
+
+    inputs |= {"examples": folder, "speech": folder / "speech"}
+    return SimpleNamespace(
+        input=inputs.get, output=folder, keep_items=keep_items, device_setting="cpu", threads=1, local_disk=folder
+    )
 
 
 def speak(folder, count):
     from speechrepro.speechglue.synthesis import synthesize
 
-    voice = {"backend": "piper", "model": VOICE, "folder": str(voice_folder())}
-    synthesize(save_examples(folder, count), folder / f"{count}.audio", "", "cpu", 1, **voice, part=0, parts=1)
+    synthesize(work_on(folder, count, "speech"), voice())
 
 
 def encode(folder, count):
-    from speechrepro.speechglue.extraction import extract
+    from speechrepro.speechglue import cache
 
-    settings = {"system": {"kind": "speech", "folder": str(encoder_folder())}, "form": "frames", "part": 0, "parts": 1}
-    extract(folder / f"{count}.npz", [folder / f"{count}.audio"], folder / "frames", "", "cpu", **settings)
+    work = work_on(folder, count, "frames")
+    work.device = pick_device("cpu")
+    cache.encode(work, "speech", encoder(), means=False)
 
 
 def probe(folder, count):
-    """The cache is one shard of one example, listed many times. Each read maps it anew, as it would a new file."""
+    """The cache is one example, listed many times. Each read maps it anew, as it would a new one."""
     from speechrepro.speechglue.training import train
 
-    with ShardWriter(folder / "large", np.float16, "", {"device": "cpu"}) as shard:
-        shard.append(np.ones(LARGE_EXAMPLE, np.float16), 1)
-    inputs = {"examples": save_examples(folder, count), "frames": [folder / "large"] * count, "earlier": []}
+    example = np.ones(LARGE_EXAMPLE, np.float16), {"scale": 1, "length": LARGE_EXAMPLE[1]}
+    work = work_on(folder, count, "probe", frames=stored(folder / "large", [example], [0] * count))
+    work.device, work.job = pick_device("cpu"), SimpleNamespace(part=None)
+    work.checkpoint, work.share = lambda *_: Checkpoint(), range
     schedule = {"steps": 4, "evaluate_every": 4, "batch_size": 32, "learning_rate": 1e-4, "seeds": [1, 2, 3]}
-    train(inputs, folder / "probe.npz", "", "cpu", folder, system={}, outputs=2, schedule=schedule, until=4)
+    train(work, "", "speech", None, 2, schedule)
 
 
 def peak_gigabytes(work, folder, count):

@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from speechglue_inputs import VOICE, encoder_folder, seconds, voice_folder, waves
-from speechrepro.core.shards import ShardWriter
+from speechglue_inputs import encoder, seconds, stored, voice, waves
 from torch import nn
 
 from speechrepro.core.audio import to_pcm16
-from speechrepro.models.dense import linear
-from speechrepro.models.piper_voice import PiperVoice
-from speechrepro.speechglue.examples import Examples
-from speechrepro.speechglue.frames import CachedFrames, EncodedFrames, System, groups, stream
-from speechrepro.speechglue.history import History
+from speechrepro.models.kernels.dense import linear
+from speechrepro.models.voices import load_voice
+from speechrepro.speechglue.cache import CachedFrames
+from speechrepro.speechglue.frames import groups, speech_model_frames, stream
+from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.training import Schedule, Trainer
 
-CPU, FOLDER = torch.device("cpu"), encoder_folder()
+CPU, FOLDER = torch.device("cpu"), encoder().folder
 COLA_SECONDS, MNLI_SECONDS = 2.8, 11.4  # an example's mean length
 COLA_STEPS, COLA_EVALUATIONS, COLA_TRAIN, COLA_DEV = 50_000, 50, 8_551, 1_043
 transformers.logging.set_verbosity_error()
@@ -54,13 +53,9 @@ def recipe_step(batch):
 
 
 def spoken(folder, batch, precision="auto"):
-    with ShardWriter(folder / "audio", np.int16, "audio", {"device": "cpu"}) as shard:
-        for wave in batch:
-            shard.append(to_pcm16(wave))
+    speech = stored(folder / "speech", ((to_pcm16(wave), None) for wave in batch), range(len(batch)))
     examples = unlabelled(len(batch))
-    return examples, EncodedFrames(
-        System("speech", str(FOLDER), precision=precision), examples, [folder / "audio"], CPU
-    )
+    return examples, speech_model_frames(encoder(precision), examples, speech, CPU)
 
 
 def unlabelled(count):
@@ -68,7 +63,7 @@ def unlabelled(count):
 
 
 def step_seconds(source, examples, batch_size, seeds, steps):
-    trainer = Trainer(source, examples, 2, Schedule(10**6, 10**6, batch_size, 1e-4, seeds), History())
+    trainer = Trainer(source, examples, 2, Schedule(10**6, 10**6, batch_size, 1e-4, seeds))
     return seconds(lambda: list(trainer.steps(steps))) / steps
 
 
@@ -90,7 +85,7 @@ def cola(folder):
     batch = waves(32, COLA_SECONDS)
     (examples, source), (_, exact) = spoken(folder, batch), spoken(folder / "exact", batch, "float32")
     recipe_step(batch[:1])  # these also warm up all three
-    sentence = [PiperVoice(voice_folder(), VOICE).speak("nobody has always wanted a film that no one saw.")]
+    sentence = [load_voice(voice(), "cpu", 1).speak("nobody has always wanted a film that no one saw.")]
     ours, theirs = (each.compute(sentence)[0] for each in (source, exact))
     error = (ours.values.float() * ours.scale / theirs.scale - theirs.values).flatten(1).norm(dim=1)
     error /= theirs.values.float().flatten(1).norm(dim=1)
@@ -100,13 +95,15 @@ def cola(folder):
     )
     padded, recipe = recipe_step(batch)
 
-    def extract(source):
-        with ShardWriter(folder / "frames", np.float16, "frames", {"device": "cpu"}) as shard:
-            for group in stream(source, groups(source, range(32))):
-                for values, scale in group:
-                    shard.append(values.numpy(), scale)
+    def extract(source, name):
+        frames = (each for group in stream(source, groups(source, range(32))) for each in group)
+        arrays = (
+            (values.numpy(), {"scale": scale, "length": length})
+            for (values, scale), length in zip(frames, source.lengths.tolist(), strict=True)
+        )
+        stored(folder / name, arrays, range(32))
 
-    in_float32, packed = seconds(lambda: extract(exact)), seconds(lambda: extract(source))
+    in_float32, packed = seconds(lambda: extract(exact, "exact frames")), seconds(lambda: extract(source, "frames"))
     compare("feature extraction, against padded transformers batches", baseline=padded, ours=packed, goal=2)
     compare("the same with `precision: float32`", baseline=padded, ours=in_float32, goal=2)
     rate = sum(encoder_flops(len(wave)) for wave in batch) / in_float32
@@ -116,7 +113,9 @@ def cola(folder):
             f"{rate / product_rate(product):.0%} at {rate / 1e9:.0f} GFLOP/s (goal: 75%)",
         )
     # 32 examples' frames are already larger than a processor's cache.
-    cached = step_seconds(CachedFrames([folder / "frames"], CPU), examples, 32, [1], 40)
+    cache = CachedFrames(folder / "frames/result", CPU)
+    cache.fetch(range(32))  # only an example's first read is checked against its checksum
+    cached = step_seconds(cache, examples, 32, [1], 40)
     compare("a cached probe step, against a step of the recipe", baseline=recipe, ours=cached, goal=150)
     evaluated = COLA_EVALUATIONS * COLA_DEV / 32
     ours = (COLA_TRAIN + COLA_DEV) / 32 * packed + (COLA_STEPS + evaluated) * cached

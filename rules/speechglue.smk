@@ -1,179 +1,231 @@
-from speechrepro.speechglue.jobs import Jobs as SpeechGlueJobs
-
-SPEECHGLUE_JOBS = SpeechGlueJobs(PLANS["speechglue"], fetched)
-SPEECHGLUE_PATHS = PLANS["speechglue"].paths
-
-
-rule speechglue:
-    input:
-        SPEECHGLUE_PATHS.tables(),
-    localrule: True
+# SpeechGLUE. src/speechrepro/speechglue/plan.py plans the jobs of these rules.
 
 
 rule speechglue_demo:
+    """Write the made-up task."""
     output:
-        SPEECHGLUE_PATHS.demo(),
+        result("speechglue_demo/{key}"),
     log:
-        logged("speechglue_demo"),
+        f"{RESULTS}/logs/speechglue_demo/{{key}}.log",
     benchmark:
-        timed("speechglue_demo")
+        f"{RESULTS}/benchmarks/speechglue_demo/{{key}}.tsv"
     localrule: True
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=memory(500),
-        runtime=minutes(5),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("speechglue/demo.py", {}),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/speechglue/demo.py"
+        "../scripts/run_job.py"
 
 
 rule speechglue_prepare:
+    """Read a task's files, normalise its text and draw the sample."""
     input:
-        unpack(lambda w: SPEECHGLUE_JOBS.prepare(w).inputs),
+        demo=stored("speechglue_demo/{demo}"),
     output:
-        examples=SPEECHGLUE_PATHS.examples("{task}"),
-        counts=SPEECHGLUE_PATHS.counts("{task}"),
+        result("speechglue_prepare/{key}"),
     log:
-        logged("speechglue_prepare/{task}"),
+        f"{RESULTS}/logs/speechglue_prepare/{{key}}.log",
     benchmark:
-        timed("speechglue_prepare/{task}")
+        f"{RESULTS}/benchmarks/speechglue_prepare/{{key}}.tsv"
     localrule: True
     conda:
         "../envs/analysis.yaml"
-    threads: lambda w: SPEECHGLUE_JOBS.prepare(w).threads
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: SPEECHGLUE_JOBS.prepare(w).megabytes),
-        runtime=minutes(lambda w: SPEECHGLUE_JOBS.prepare(w).minutes),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("speechglue/prepare.py", lambda w: SPEECHGLUE_JOBS.prepare(w).settings),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/speechglue/prepare.py"
+        "../scripts/run_job.py"
 
 
 rule speechglue_synthesize:
+    """Speak those of a task's sentences that the store lacks."""
     input:
-        unpack(lambda w: SPEECHGLUE_JOBS.synthesize(w).inputs),
+        examples=stored("speechglue_prepare/{examples}"),
+        parts=stored("speechglue_synthesize/{parts}"),
     output:
-        SPEECHGLUE_PATHS.speech("{task}", "{part}"),
+        result("speechglue_synthesize/{key}"),
     log:
-        logged("speechglue_synthesize/{task}/{part}"),
+        f"{RESULTS}/logs/speechglue_synthesize/{{key}}.log",
     benchmark:
-        timed("speechglue_synthesize/{task}/{part}")
+        f"{RESULTS}/benchmarks/speechglue_synthesize/{{key}}.tsv"
     conda:
         "../envs/synthesis.yaml"
-    threads: lambda w: SPEECHGLUE_JOBS.synthesize(w).threads
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: SPEECHGLUE_JOBS.synthesize(w).megabytes),
-        runtime=minutes(lambda w: SPEECHGLUE_JOBS.synthesize(w).minutes),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("speechglue/synthesize.py", lambda w: SPEECHGLUE_JOBS.synthesize(w).settings),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/speechglue/synthesize.py"
+        "../scripts/run_job.py"
+
+
+rule speechglue_measure:
+    """Sum up a task's hours of speech, so that the tables need no audio."""
+    input:
+        examples=stored("speechglue_prepare/{examples}"),
+        speech=stored("speechglue_synthesize/{speech}"),
+    output:
+        result("speechglue_measure/{key}"),
+    log:
+        f"{RESULTS}/logs/speechglue_measure/{{key}}.log",
+    benchmark:
+        f"{RESULTS}/benchmarks/speechglue_measure/{{key}}.tsv"
+    localrule: True
+    conda:
+        "../envs/analysis.yaml"
+    threads: job_threads
+    resources:
+        mem_mb=job_memory,
+        runtime=job_minutes,
+    params:
+        job=job_label,
+    message:
+        "{params.job}"
+    script:
+        "../scripts/run_job.py"
 
 
 rule speechglue_recognize:
+    """Check a sample of a task's speech with Whisper."""
     input:
-        unpack(lambda w: SPEECHGLUE_JOBS.recognize(w).inputs),
+        examples=stored("speechglue_prepare/{examples}"),
+        speech=stored("speechglue_synthesize/{speech}"),
     output:
-        SPEECHGLUE_PATHS.recognition("{task}"),
+        result("speechglue_recognize/{key}"),
     log:
-        logged("speechglue_recognize/{task}"),
+        f"{RESULTS}/logs/speechglue_recognize/{{key}}.log",
     benchmark:
-        timed("speechglue_recognize/{task}")
+        f"{RESULTS}/benchmarks/speechglue_recognize/{{key}}.tsv"
     conda:
         "../envs/encoders.yaml"
-    threads: lambda w: SPEECHGLUE_JOBS.recognize(w).threads
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: SPEECHGLUE_JOBS.recognize(w).megabytes),
-        runtime=minutes(lambda w: SPEECHGLUE_JOBS.recognize(w).minutes),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("speechglue/recognize.py", lambda w: SPEECHGLUE_JOBS.recognize(w).settings),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/speechglue/recognize.py"
+        "../scripts/run_job.py"
 
 
 rule speechglue_encode:
+    """Cache one system's frames, or their means, for one task."""
     input:
-        unpack(lambda w: SPEECHGLUE_JOBS.encode(w).inputs),
+        examples=stored("speechglue_prepare/{examples}"),
+        speech=stored("speechglue_synthesize/{speech}"),
+        parts=stored("speechglue_encode/{parts}"),
     output:
-        SPEECHGLUE_PATHS.features("{task}", "{system}", "{form}", "{part}"),
+        result("speechglue_encode/{key}", scratch=True),
     log:
-        logged("speechglue_encode/{task}/{system}/{form}/{part}"),
+        f"{RESULTS}/logs/speechglue_encode/{{key}}.log",
     benchmark:
-        timed("speechglue_encode/{task}/{system}/{form}/{part}")
+        f"{RESULTS}/benchmarks/speechglue_encode/{{key}}.tsv"
     conda:
         "../envs/encoders.yaml"
-    threads: lambda w: SPEECHGLUE_JOBS.encode(w).threads
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: SPEECHGLUE_JOBS.encode(w).megabytes),
-        runtime=minutes(lambda w: SPEECHGLUE_JOBS.encode(w).minutes),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("speechglue/encode.py", lambda w: SPEECHGLUE_JOBS.encode(w).settings),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/speechglue/encode.py"
+        "../scripts/run_job.py"
 
 
 rule speechglue_probe:
+    """Train the paper's probe for one system on one task, with all seeds at once."""
     input:
-        unpack(lambda w: SPEECHGLUE_JOBS.probe(w).inputs),
+        examples=stored("speechglue_prepare/{examples}"),
+        speech=stored("speechglue_synthesize/{speech}"),
+        frames=stored("speechglue_encode/{frames}"),
+        earlier=stored("speechglue_probe/{earlier}"),
     output:
-        SPEECHGLUE_PATHS.history("{task}", "{system}", "{until}"),
+        result("speechglue_probe/{key}"),
     log:
-        logged("speechglue_probe/{task}/{system}/{until}"),
+        f"{RESULTS}/logs/speechglue_probe/{{key}}.log",
     benchmark:
-        timed("speechglue_probe/{task}/{system}/{until}")
+        f"{RESULTS}/benchmarks/speechglue_probe/{{key}}.tsv"
     conda:
         "../envs/encoders.yaml"
-    threads: lambda w: SPEECHGLUE_JOBS.probe(w).threads
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: SPEECHGLUE_JOBS.probe(w).megabytes),
-        runtime=minutes(lambda w: SPEECHGLUE_JOBS.probe(w).minutes),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("speechglue/probe.py", lambda w: SPEECHGLUE_JOBS.probe(w).settings),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/speechglue/probe.py"
+        "../scripts/run_job.py"
 
 
 rule speechglue_pool:
+    """Fit the pooled probe to each layer of one system on one task."""
     input:
-        unpack(lambda w: SPEECHGLUE_JOBS.pool(w).inputs),
+        examples=stored("speechglue_prepare/{examples}"),
+        frames=stored("speechglue_encode/{frames}"),
     output:
-        SPEECHGLUE_PATHS.pooled("{task}", "{system}"),
+        result("speechglue_pool/{key}"),
     log:
-        logged("speechglue_pool/{task}/{system}"),
+        f"{RESULTS}/logs/speechglue_pool/{{key}}.log",
     benchmark:
-        timed("speechglue_pool/{task}/{system}")
+        f"{RESULTS}/benchmarks/speechglue_pool/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: lambda w: SPEECHGLUE_JOBS.pool(w).threads
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: SPEECHGLUE_JOBS.pool(w).megabytes),
-        runtime=minutes(lambda w: SPEECHGLUE_JOBS.pool(w).minutes),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("speechglue/pool.py", lambda w: SPEECHGLUE_JOBS.pool(w).settings),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/speechglue/pool.py"
+        "../scripts/run_job.py"
 
 
 rule speechglue_tabulate:
+    """Score the probes, and write the study's tables."""
     input:
-        unpack(lambda w: SPEECHGLUE_JOBS.tabulate(w).inputs),
+        examples=stored("speechglue_prepare/{examples}"),
+        measures=stored("speechglue_measure/{measures}"),
+        recognitions=stored("speechglue_recognize/{recognitions}"),
+        probes=stored("speechglue_probe/{probes}"),
+        pooled=stored("speechglue_pool/{pooled}"),
     output:
-        SPEECHGLUE_PATHS.tables(),
+        result("speechglue_tabulate/{key}"),
     log:
-        logged("speechglue_tabulate"),
+        f"{RESULTS}/logs/speechglue_tabulate/{{key}}.log",
     benchmark:
-        timed("speechglue_tabulate")
+        f"{RESULTS}/benchmarks/speechglue_tabulate/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: lambda w: SPEECHGLUE_JOBS.tabulate(w).threads
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: SPEECHGLUE_JOBS.tabulate(w).megabytes),
-        runtime=minutes(lambda w: SPEECHGLUE_JOBS.tabulate(w).minutes),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("speechglue/tabulate.py", lambda w: SPEECHGLUE_JOBS.tabulate(w).settings),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/speechglue/tabulate.py"
+        "../scripts/run_job.py"

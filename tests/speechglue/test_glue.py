@@ -1,33 +1,40 @@
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import read_json
-from speechrepro.speechglue.examples import Examples
-from speechrepro.speechglue.glue import read_split, split_file
-from speechrepro.speechglue.prepare import prepare
+from speechrepro.core.inputs import Input
+from speechrepro.speechglue.costs import estimate_split
+from speechrepro.speechglue.glue import OFFICIAL, TASKS, read_split, split_file
+from speechrepro.speechglue.prepare import Examples, prepare
 from speechrepro.speechglue.scoring import chance_predictions, score_rows
-from speechrepro.speechglue.sizes import OFFICIAL, folder_split
-from speechrepro.speechglue.tasks import TASKS
 
 WHOLE = {"train": None, "dev": None}
 HEADER = "id\tquestion1\tquestion2\tis_duplicate\n"
 CHANCE = {"sst2": 50.9, "mrpc": 68.4}
 
 
-def prepared(folder, task, files, limit=WHOLE):
-    prepare(folder / "examples.npz", folder / "counts.json", task, files, limit)
-    return Examples.load(folder / "examples.npz"), read_json(folder / "counts.json")
+def prepared(folder, task, glue, limit=WHOLE, from_hub=False):
+    prepare(SimpleNamespace(output=folder), task, TASKS[task], Input("", glue), from_hub, limit)
+    return Examples.load(folder), read_json(folder / "counts.json")
+
+
+def write_splits(folder, task, text):
+    (folder / TASKS[task].folder).mkdir()
+    for split in TASKS[task].splits:
+        split_file(folder, task, TASKS[task], split).write_bytes(text.encode())
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_official_files_load_whole_and_normalise(shared, tmp_path, task):
-    files = [split_file(shared / "data/glue", task, split, from_hub=False) for split in TASKS[task].splits]
-    examples, counts = prepared(tmp_path, task, files)
+    examples, counts = prepared(tmp_path, task, shared / "data/glue")
     for split in {"qqp": (), "mnli": (), "qnli": ("dev",)}.get(task, ("train", "dev")):
         assert counts[split]["rows"] == OFFICIAL[task][0][split]
         assert counts[split]["dropped"] <= (2 if task == "sst2" else 0)
-        assert folder_split(shared / "data/glue", task, split)[0] == pytest.approx(counts[split]["rows"], rel=0.5)
+        file = split_file(shared / "data/glue", task, TASKS[task], split)
+        assert estimate_split(file, TASKS[task])[0] == pytest.approx(counts[split]["rows"], rel=0.5)
     if task in CHANCE:
         labels = examples.labels[examples.splits["dev"]]
         accuracy = next(score_rows(TASKS[task], labels, chance_predictions(TASKS[task], labels)))
@@ -36,16 +43,16 @@ def test_the_official_files_load_whole_and_normalise(shared, tmp_path, task):
 
 def test_quotes_and_null_words_are_text_and_dropped_rows_are_counted(tmp_path):
     rows = ['1\t"Open quote\tNA\t1', "2\tnull\tNA\t0", "3\tbroken", "4\t( )\tfine\t0", f"5\t{'7' * 50}\tfine\t1"]
-    (file := tmp_path / "rows.tsv").write_bytes(("\ufeff" + HEADER + "\n".join(rows)).replace("\n", "\r\n").encode())
-    examples, counts = prepared(tmp_path, "qqp", [file, file])
+    write_splits(tmp_path, "qqp", ("\ufeff" + HEADER + "\n".join(rows)).replace("\n", "\r\n"))
+    examples, counts = prepared(tmp_path, "qqp", tmp_path)
     assert examples.sentences == ["open quote", "na", "null"]  # each distinct sentence once
     assert [examples.texts(row) for row in examples.splits["dev"]] == [["open quote", "na"], ["null", "na"]]
     assert [counts["train"][key] for key in ("rows", "dropped", "used")] == [5, 3, 2]
 
 
 def test_limit_takes_a_seeded_sample(tmp_path):
-    (file := tmp_path / "rows.tsv").write_text("sentence\tlabel\n" + "".join(f"{row}\t0\n" for row in range(200)))
-    small, large = (prepared(tmp_path, "sst2", [file, file], {"train": rows, "dev": 1})[0] for rows in (5, 20))
+    write_splits(tmp_path, "sst2", "sentence\tlabel\n" + "".join(f"{row}\t0\n" for row in range(200)))
+    small, large = (prepared(tmp_path, "sst2", tmp_path, {"train": rows, "dev": 1})[0] for rows in (5, 20))
     assert [len(rows) for rows in small.splits.values()] == [5, 1]
     assert small.sentences[:3] != ["zero", "one", "two"]
     assert set(small.sentences) < set(large.sentences)
@@ -58,6 +65,10 @@ def test_the_hub_and_the_files_give_the_same_rows(tmp_path):
     [written], [fetched, unlabelled] = (read_split(tmp_path / name, TASKS["mnli"]) for name in ("a.tsv", "a.parquet"))
     assert (written.texts, written.label) == (fetched.texts, fetched.label)
     assert unlabelled.problem
+    (tmp_path / "mnli").mkdir()
+    for split in ("train", "validation_matched", "validation_mismatched"):
+        hub.to_parquet(tmp_path / f"mnli/{split}-00000-of-00001.parquet")
+    assert prepared(tmp_path, "mnli", tmp_path, from_hub=True)[0].labels.tolist() == [2, 2, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,41 +1,52 @@
 import sys
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speechrepro.core.config import load_config
 from speechrepro.core.errors import InputError
+from speechrepro.core.jobs import walk
 from speechrepro.speechglue import paper
 from speechrepro.speechglue.costs import share_cache
-from speechrepro.speechglue.jobs import Jobs
-from speechrepro.speechglue.plan import plan_study
-from speechrepro.speechglue.sizes import OFFICIAL
+from speechrepro.speechglue.glue import OFFICIAL
 
 WHOLE = {task: {split: {"used": used} for split, used in rows.items()} for task, (rows, _) in OFFICIAL.items()}
 PIPER = {"backend": "piper", "model": "en_US-ljspeech-medium"}
 
 
 @pytest.fixture
-def plan(root, tmp_path):
+def papers(make_lab, tmp_path):
+    lab = make_lab(tmp_path, [])
+    lab.config |= {"downloads": str(tmp_path / "downloads"), "device": "auto"}
+    return lab
+
+
+@pytest.fixture
+def plan(papers):
     def make(top=None, **settings):
-        given = {"scratch": str(tmp_path), **(top or {}), "speechglue": settings}
-        return plan_study(load_config(given, root / "config"))
+        papers.config |= {**(top or {}), "speechglue": settings}
+        return papers.plan("speechglue")
 
     return make
 
 
 def departures(plan, counts=WHOLE):
-    return {row[:3] for row in paper.departures(plan.settings, counts)}
+    found = paper.departures(plan.tables.settings["config"], counts)
+    return {(each.scope.get("task", ""), each.scope.get("system", ""), each.setting) for each in found}
+
+
+def cached(plan):
+    return {name: job.inputs["frames"] for name, job in plan.tables.inputs["probes"].items() if "frames" in job.inputs}
 
 
 def test_the_papers_config_is_the_paper(plan):
-    assert plan().systems == paper.SYSTEMS
+    assert plan().tables.settings["config"]["systems"] == paper.SYSTEMS
     assert departures(plan()) == departures(plan(voice=PIPER)) == set()
-    assert plan().chain("mnli", "wavlm-large")[-1] == 150_000
-    assert plan().chain("cola", "wavlm-large")[-1] == 50_000
+    probes = plan().tables.inputs["probes"]
+    assert [probes[f"{task}/wavlm-large"].settings["schedule"]["steps"] for task in ("mnli", "cola")] == [
+        150_000,
+        50_000,
+    ]
 
 
 def test_departures_fall_on_the_rows_that_they_bear_on(plan):
@@ -54,31 +65,33 @@ def test_departures_fall_on_the_rows_that_they_bear_on(plan):
 
 @pytest.mark.parametrize("longest", [120, 240])
 def test_long_training_is_a_chain_of_jobs_that_each_fit(plan, longest):
-    papers = plan({"longest_job_minutes": longest})
-    jobs, count = Jobs(papers, lambda source: []), 0
-    for task, system in papers.weighted:
-        earlier = []
-        for until in papers.chain(task, system):
-            job = jobs.probe(SimpleNamespace(task=task, system=system, until=str(until)))
-            assert job.inputs["earlier"] == earlier
-            assert job.minutes <= longest + 10  # the margin for starting up is what gets capped
-            earlier, count = [papers.paths.history(task, system, until)], count + 1
-    assert len(papers.chain("mnli", "wavlm-large")) > 5
-    assert count < 2500
+    tables = plan({"longest_job_minutes": longest}).tables
+    for last in tables.inputs["probes"].values():
+        chain = [last]
+        while "earlier" in chain[-1].inputs:
+            chain.append(chain[-1].inputs["earlier"])
+        assert [job.part for job in reversed(chain)] == [*range(last.parts - 1), None]
+    assert all(job.minutes("auto") <= longest + 10 for job in walk([tables]))  # the margin for starting up gets capped
+    assert tables.inputs["probes"]["mnli/wavlm-large"].parts > 5
+    assert sum(job.parts for job in tables.inputs["probes"].values()) < 2500
 
 
-def test_the_cache_keeps_to_its_budget_and_a_new_system_evicts_nothing(plan):
+def test_on_cpus_the_paper_is_the_same_result_in_a_graph_of_modest_size(plan):
+    on_gpus, on_cpus = plan().tables, plan({"device": "cpu", "longest_job_minutes": 30}).tables
+    assert on_cpus.key == on_gpus.key
+    assert len(walk([on_cpus])) < 4000
+
+
+def test_the_cache_keeps_to_its_budget_and_a_new_system_evicts_nothing(plan, papers):
     large, base = ({"kind": "speech", "model": f"microsoft/wavlm-{size}"} for size in ("large", "base"))
     settings = {"tasks": ["cola", "mnli"], "cache": {"budget_gb": 80}}
-    first = plan(systems={"large": large}, **settings)
-    assert first.cached == {("cola", "large")}
-    assert first.work["cola", "large"].cache_bytes() / first.sizes["cola"].seconds * 3600 == pytest.approx(
-        9.2e9, rel=0.01
-    )
-    assert plan(systems={"large": large, "base": base}, **settings).cached == {("cola", "base")}
-    (shard := Path(first.features("cola", "large")[0])).parent.mkdir(parents=True)  # as while its shard is being redone
-    assert plan(systems={"large": large, "base": base}, **settings).cached == first.cached
-    assert str(shard) not in plan({"results": "other"}, systems={"large": large}, **settings).features("cola", "large")
+    [(name, frames)] = cached(plan(systems={"large": large}, **settings)).items()
+    assert name == "cola/large"
+    assert frames.cost.disk_bytes / plan(tasks=["cola"]).speech_hours == pytest.approx(9.2e9, rel=0.01)
+    assert list(cached(plan(systems={"large": large, "base": base}, **settings))) == ["cola/base"]
+    papers.context().stores.items(frames).mkdir(parents=True)  # as when its first job has begun
+    assert list(cached(plan(systems={"large": large, "base": base}, **settings))) == ["cola/large"]
+    assert list(cached(plan(systems={"large": large, "again": large}, **settings))) == ["cola/again", "cola/large"]
 
 
 @given(st.lists(st.integers(1, 20)), st.integers(0, 60), st.randoms())
@@ -98,8 +111,8 @@ def test_every_problem_is_listed_at_once(plan, tmp_path):
     expected = (
         "needs a `model`",
         "takes no `seed`",
-        "Piper voice",
         "`bert`",
+        "Piper voice",
         "no column sentence2",
         "dev.tsv: no such",
     )
@@ -141,20 +154,25 @@ def test_speech_depends_on_a_voices_two_files_and_not_on_their_neighbours(plan, 
         plan(voice=voice)
     files[1].touch()
     (tmp_path / "notes.txt").touch()
-    job = Jobs(plan(voice=voice), lambda source: source.files()).synthesize(SimpleNamespace(task="rte", part="0"))
-    assert job.inputs["voice"] == list(map(str, files))
+    speech = plan(voice=voice).tables.inputs["measures"]["rte"].inputs["speech"]
+    assert [path for each in speech.outside_inputs for path, _, _ in each.files] == list(map(str, files))
 
 
 def test_whisper_is_given_time_for_its_whole_window(plan):
     models = {"whisper": "openai/whisper-small", "wavlm": "microsoft/wavlm-base"}
-    both = plan(tasks=["cola"], systems={name: {"kind": "speech", "model": model} for name, model in models.items()})
-    whisper, wavlm = (both.work["cola", name].encoding_seconds(both.rates, 1) for name in models)
-    assert whisper / wavlm == pytest.approx(30 / 2.74, rel=0.01)
+    systems = {name: {"kind": "speech", "model": model} for name, model in models.items()}
+    whisper, wavlm = (cached(plan(tasks=["cola"], systems=systems))[f"cola/{name}"] for name in models)
+
+    def seconds_of_speech(job):
+        return (job.cost.cpu_seconds - 4 * job.cost.disk_bytes / 1e9) / job.settings["model"].flops_per_second
+
+    assert seconds_of_speech(whisper) / seconds_of_speech(wavlm) == pytest.approx(30 / 2.74, rel=0.01)
 
 
 def test_a_run_without_speech_names_no_recogniser(plan):
-    run = Jobs(plan(systems={"bert": paper.SYSTEMS["bert-base"]}), lambda source: []).tabulate(None).settings["run"]
-    assert run["recognizer"] is None
+    tables = plan(systems={"bert": paper.SYSTEMS["bert-base"]}).tables
+    assert tables.settings["config"]["recognizer"] is None
+    assert not {"speechglue_synthesize", "speechglue_recognize"} & {job.stage.name for job in walk([tables])}
 
 
 def test_espeak_and_the_extra_are_asked_for_only_when_coqui_will_speak(plan, monkeypatch):
@@ -163,11 +181,14 @@ def test_espeak_and_the_extra_are_asked_for_only_when_coqui_will_speak(plan, mon
     assert "espeak-ng" in plan().missing_programs[0]
     assert 'pip install ".[coqui]"' in plan().missing_packages[0]
     for other in (plan(voice=PIPER), plan(systems={"bert": paper.SYSTEMS["bert-base"]})):
-        assert other.missing_programs == other.missing_packages == []
+        assert other.missing_programs == other.missing_packages == ()
 
 
 def test_the_estimate_follows_the_config(plan):
-    cola, both = plan(tasks=["cola"]).estimate(), plan(tasks=["cola", "mnli"]).estimate()
+    cola, both = plan(tasks=["cola"]), plan(tasks=["cola", "mnli"])
     assert 5 < cola.speech_hours < 10
     assert 1000 < both.speech_hours < 1500
-    assert both.gpu_hours > 10 * cola.gpu_hours
+    less, more = (
+        sum(job.cost.gpu_seconds or 0 for job in walk([each.tables]) if job.part is None) for each in (cola, both)
+    )
+    assert more > 10 * less

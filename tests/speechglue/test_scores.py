@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,15 +7,14 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 from sklearn.linear_model import Ridge
-from speechrepro.core.shards import ShardWriter
 
+from speechrepro.core.files import read_arrays
+from speechrepro.core.items import Item, Locations, hashed, write_items
 from speechrepro.speechglue import pooled
-from speechrepro.speechglue.examples import Examples
-from speechrepro.speechglue.history import History
-from speechrepro.speechglue.metrics import scores
-from speechrepro.speechglue.scoring import chance_predictions, score_rows
+from speechrepro.speechglue.glue import TASKS
+from speechrepro.speechglue.prepare import Examples
+from speechrepro.speechglue.scoring import chance_predictions, score_rows, scores
 from speechrepro.speechglue.tables import _scores
-from speechrepro.speechglue.tasks import TASKS
 
 
 def by_metric(task, labels, predictions):
@@ -63,8 +64,8 @@ def test_each_seed_is_read_at_its_best_step_by_the_headline_metric():
 def test_mnli_picks_a_best_step_for_each_dev_set():
     splits = {"train": range(1), "dev_matched": range(1, 3), "dev_mismatched": range(3, 5)}
     examples = Examples([], np.zeros((5, 2)), np.array([0, 1, 2, 2, 0]), splits)
-    history = History(predictions=[np.array([[1, 2, 1, 1]]), np.array([[0, 0, 2, 0]])])
-    rows = _scores("mnli", examples, {"mine": history}, {"mine": {"kind": "speech"}})
+    probe = {"predictions": np.array([[[1, 2, 1, 1]], [[0, 0, 2, 0]]])}
+    rows = _scores("mnli", examples, {"mine": probe}, {"mine": {"kind": "speech"}})
     found = [(row["split"], row["value"], row["final"]) for row in rows if row["headline"] and row["system"] == "mine"]
     assert found == [("dev_matched", 100, 0), ("dev_mismatched", 100, 100)]
 
@@ -99,14 +100,19 @@ def test_the_pooled_probe_finds_the_layer_that_holds_the_label(tmp_path, monkeyp
     monkeypatch.setattr(pooled, "ROWS_AT_ONCE", 64)
     random = np.random.default_rng(0)
     labels = random.integers(3, size=300)
-    Examples([], np.zeros((300, 1)), labels, {"train": range(200), "dev": range(200, 300)}).save(tmp_path / "e.npz")
-    with ShardWriter(tmp_path / "frames", np.float16, "key", {"device": "cpu"}) as shard:
+    Examples([], np.zeros((300, 1)), labels, {"train": range(200), "dev": range(200, 300)}).save(tmp_path)
+
+    def items():
         for row, label in enumerate(labels):
             frames, scale = 100 + random.standard_normal((3, 4 + row % 5, 6)), 1 + row % 2
             frames[1, :, label] += 4
             frames[2] = 1
-            shard.append(frames / scale, scale)
-    pooled.probe_pooled(tmp_path / "e.npz", [tmp_path / "frames"], tmp_path / "out.npy", 3)
-    accuracy = (np.load(tmp_path / "out.npy") == labels[200:]).mean(1)
+            yield Item(row, (frames / scale).astype(np.float16), {"scale": scale})
+
+    names, folders = hashed(map(str, range(300))), {"examples": tmp_path, "frames": tmp_path / "frames"}
+    write_items(tmp_path / "float32", names, items(), lambda: None)
+    Locations.find(tmp_path / "float32", names).save(folders["frames"], tmp_path)
+    pooled.probe_pooled(SimpleNamespace(input=folders.get, output=tmp_path), "", 3)
+    accuracy = (read_arrays(tmp_path / "pooled.npz")["predictions"] == labels[200:]).mean(1)
     assert accuracy[1] == 1
     assert max(accuracy[[0, 2]]) < 0.5

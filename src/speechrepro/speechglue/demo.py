@@ -2,12 +2,12 @@
 
 import itertools
 import random
-from collections.abc import Sequence
 
-from speechrepro.core.files import PathLike, write_text
+from speechrepro.core.files import write_text
+from speechrepro.core.worker import Work
 
 SUBJECTS = ("film", "soup", "hotel", "band", "novel", "coffee", "show", "garden", "lecture", "trip")
-FRAMES = ("The {} was {}.", "This {} is {}!", "I found the {} {}.", "Our {} seemed {}.")
+TEMPLATES = ("The {} was {}.", "This {} is {}!", "I found the {} {}.", "Our {} seemed {}.")
 VERDICTS = (
     ("awful", "boring", "dreadful", "terrible", "disappointing"),
     ("wonderful", "lovely", "excellent", "superb", "charming"),
@@ -16,13 +16,13 @@ ROWS = {"train": 320, "dev": 80}
 MEAN_CHARACTERS = 25
 
 
-def write_demo(paths: Sequence[PathLike]) -> None:
+def write_demo(work: Work) -> None:
     """No subject is in both the training and the dev file, so a probe has to go by the verdict."""
-    for path, subjects in zip(paths, (SUBJECTS[:8], SUBJECTS[8:]), strict=True):
+    for split, subjects in (("train", SUBJECTS[:8]), ("dev", SUBJECTS[8:])):
         rows = [
-            f"{frame.format(subject, verdict)}\t{label}\n"
-            for subject, frame, label in itertools.product(subjects, FRAMES, (0, 1))
+            f"{template.format(subject, verdict)}\t{label}\n"
+            for subject, template, label in itertools.product(subjects, TEMPLATES, (0, 1))
             for verdict in VERDICTS[label]
         ]
         random.Random(0).shuffle(rows)
-        write_text("sentence\tlabel\n" + "".join(rows), path)
+        write_text("sentence\tlabel\n" + "".join(rows), work.output / "SST-2" / f"{split}.tsv")

@@ -1,10 +1,10 @@
-"""What a probe reads: each example's frames, from a cache or straight from the encoder."""
+"""What a probe reads: each example's frames, as each kind of system makes them."""
 
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
-from speechrepro.core.downloads import Folder
-from speechrepro.core.files import PathLike, digest
-from speechrepro.models.batching import spans
-from speechrepro.speechglue.examples import Examples
-from speechrepro.speechglue.speech import Shards, Speech
-from speechrepro.speechglue.stamps import files_stamp
+from speechrepro.models.encoders import arithmetic, load_encoder
+from speechrepro.models.encoders.batching import spans
+from speechrepro.models.kernels import fastest_dense
+from speechrepro.models.model import Model
+from speechrepro.speechglue.prepare import Examples
+from speechrepro.speechglue.synthesis import Speech
 
 FRAMES_PER_GROUP = {"cpu": 1500, "cuda": 8000}
 GROUPS_READ_AHEAD = 2
@@ -42,14 +42,16 @@ def to_half(states: Sequence[torch.Tensor]) -> list[Frames]:
 
 
 class FrameSource(Protocol):
-    """`lengths` are each example's frames, roughly. `key` names the content. `symbols` is 0 unless it gives ids."""
+    """`lengths` are each example's frames, roughly. `symbols` is 0 unless it gives ids."""
 
-    layers: int
-    width: int
     symbols: int
     lengths: np.ndarray
-    key: str
+    arithmetic: str
     device: torch.device
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Layers and width."""
 
     def fetch(self, group: Sequence[int]) -> Any:
         """Read from disk. On a GPU, another thread does this ahead of time."""
@@ -78,89 +80,75 @@ def read_ahead(source: FrameSource, wanted: Iterator[Sequence[int]]) -> Iterator
             yield fetched
 
 
-class CachedFrames:
-    symbols = 0
-
-    def __init__(self, paths: Sequence[PathLike], device: torch.device) -> None:
-        self._shards, self.device = Shards(paths), device
-        self.layers, _, self.width = self._shards.shapes[0]
-        self.lengths = np.array([shape[1] for shape in self._shards.shapes])
-        self.key = digest(self._shards.keys)
-
-    def fetch(self, group: Sequence[int]) -> list[Frames]:
-        mapped = (torch.from_numpy(self._shards.read(example, mapped=True)) for example in group)
-        values = [value.pin_memory() if self.device.type == "cuda" else value for value in mapped]
-        return [Frames(value, self._shards.notes[example]) for value, example in zip(values, group, strict=True)]
-
-    def compute(self, fetched: list[Frames]) -> list[Frames]:
-        return [Frames(values.to(self.device, non_blocking=True), scale) for values, scale in fetched]
-
-
-@dataclass(frozen=True)
-class System:
-    kind: str
-    folder: str | None = None
-    normalize: bool | None = None
-    seed: int = 0
-    precision: str = "auto"
-
-
 class EncodedFrames:
-    """Rounds to float16 as the cache does, so that both ways train the same probe."""
+    """Frames of a frozen encoder, which is loaded when first needed. They are rounded to float16, as in a cache."""
 
     symbols = 0
 
-    def __init__(self, system: System, examples: Examples, audio: Sequence[PathLike], device: torch.device) -> None:
-        self._encoder, self.device = _load_encoder(system, device), device
-        self.layers, self.width = self._encoder.layers, self._encoder.width
-        self._read: Any
-        if system.kind == "text":
-            self._read, content = examples.texts, digest(examples.sentences)
-            self.lengths = np.array([len(text) // 4 + 2 for text in examples.sentences])[examples.parts].sum(1)
-        else:
-            speech = Speech(examples, audio)
-            self._read, content = speech.wave, digest(speech.sentences.keys)
-            self.lengths = speech.samples // 320 + 1
-        self.key = digest(system, system.folder and files_stamp(Folder(system.folder).files()), content)
+    def __init__(self, model: Model, device: torch.device, dense: Any = None) -> None:
+        self._model, self._dense, self.device = model, dense, device
+        self.arithmetic = arithmetic(model, device, dense)
 
-    def fetch(self, group: Sequence[int]) -> list[Any]:
-        return [self._read(example) for example in group]
+    @cached_property
+    def _encoder(self) -> Any:
+        return load_encoder(self._model, self.device, dense=self._dense)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._encoder.layers, self._encoder.width
 
     def compute(self, fetched: list[Any]) -> list[Frames]:
         return to_half(self._encoder.encode(fetched))
 
 
-def _load_encoder(system: System, device: torch.device) -> Any:
-    # Imported one by one, since transformers takes seconds to load and a cached probe needs none of them.
-    if system.kind == "fbank":
-        from speechrepro.models.fbank import Fbank
+class WaveFrames(EncodedFrames):
+    def __init__(self, model: Model, examples: Examples, speech: Path, device: torch.device, dense: Any = None) -> None:
+        super().__init__(model, device, dense)
+        self._speech = Speech(examples, speech)
+        self.lengths = self._speech.samples // 320 + 1
 
-        return Fbank(device)
-    folder = Path(str(system.folder))
-    if system.kind == "text":
-        from speechrepro.models.text_encoder import TextEncoder
+    def fetch(self, group: Sequence[int]) -> list[np.ndarray]:
+        return [self._speech.wave(example) for example in group]
 
-        return TextEncoder(folder, device, system.precision)
-    from speechrepro.models.encoders import load_speech_encoder
 
-    seed = system.seed if system.kind == "random" else None
-    return load_speech_encoder(
-        folder, device, normalize=system.normalize, random_seed=seed, precision=system.precision, integers=True
-    )
+def speech_model_frames(model: Model, examples: Examples, speech: Path, device: torch.device) -> WaveFrames:
+    """Offers the encoder 16-bit integer products, where the CPU has them."""
+    return WaveFrames(model, examples, speech, device, fastest_dense(device, model.options["precision"]))
+
+
+class TextFrames(EncodedFrames):
+    def __init__(self, model: Model, examples: Examples, speech: None, device: torch.device) -> None:
+        super().__init__(model, device)
+        self._examples = examples
+        self.lengths = np.array([len(text) // 4 + 2 for text in examples.sentences])[examples.parts].sum(1)
+
+    def fetch(self, group: Sequence[int]) -> list[list[str]]:
+        return [self._examples.texts(example) for example in group]
+
+    def compute(self, fetched: list[Any]) -> list[Frames]:
+        if self.device.type != "cpu":
+            return super().compute(fetched)
+        # One at a time, since masked padding still moves the last bits, and a cache would then differ from none.
+        return to_half([self._encoder.encode([texts])[0] for texts in fetched])
 
 
 class PhonemeFrames:
-    layers, width = 1, 128
+    """The voice's ids plus one, so that 0 can separate a pair."""
 
-    def __init__(self, examples: Examples, audio: Sequence[PathLike], device: torch.device) -> None:
-        self._speech, self.device = Speech(examples, audio), device
-        notes = self._speech.sentences.notes
-        self.symbols = ord(max(max(note, default="\0") for note in notes)) + 2
-        self.lengths = np.array([len(note) + 1 for note in notes])[examples.parts].sum(1)
-        self.key = digest(self._speech.sentences.keys)
+    shape, arithmetic = (1, 128), "float32"
+
+    def __init__(self, model: None, examples: Examples, speech: Path, device: torch.device) -> None:
+        self._phonemes = [note["phonemes"] for note in Speech(examples, speech).sentences.notes]
+        self._parts, self.device = examples.parts, device
+        self.symbols = ord(max(max(symbols, default="\0") for symbols in self._phonemes)) + 2
+        self.lengths = np.array([len(symbols) + 1 for symbols in self._phonemes])[examples.parts].sum(1)
 
     def fetch(self, group: Sequence[int]) -> list[np.ndarray]:
-        return [self._speech.phonemes(example) for example in group]
+        return [self._ids(example) for example in group]
+
+    def _ids(self, example: int) -> np.ndarray:
+        first, *second = ([ord(symbol) + 1 for symbol in self._phonemes[part]] for part in self._parts[example])
+        return np.array([*first, 0, *second[0]] if second else first or [0])
 
     def compute(self, fetched: list[np.ndarray]) -> list[Frames]:
         ids = torch.from_numpy(np.concatenate(fetched)).to(self.device)

@@ -1,18 +1,74 @@
-"""Read GLUE from the official TSV files or from the hub's Parquet files."""
+"""The nine GLUE tasks, read from the official TSV files or from the hub's Parquet files."""
 
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
 from speechrepro.core.errors import InputError
-from speechrepro.speechglue.tasks import TASKS, Task
 
 MAX_LINE = 1_000_000  # MNLI's lines hold parse trees
 MAX_TEXT = 5_000
 MAX_BROKEN_SHARE = 0.01
 MAX_SCORE = 5
+BINARY = ("0", "1")
+ENTAILMENT = ("entailment", "not_entailment")
+
+
+@dataclass(frozen=True)
+class Task:
+    """`texts` and `label` name columns of the official TSV files. `classes` are in the hub's order."""
+
+    folder: str
+    texts: tuple[str, ...]
+    label: str
+    classes: tuple[str, ...]
+    hub_texts: tuple[str, ...]
+    headline: str = field(default="accuracy", compare=False)  # only the tables use it
+    dev_splits: tuple[str, ...] = ("dev",)
+    header: tuple[str, ...] = ()  # for a file that has none
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return ("train", *self.dev_splits)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or 1
+
+
+SENTENCE, SENTENCES, QUESTIONS = ("sentence",), ("sentence1", "sentence2"), ("question1", "question2")
+TASKS = {
+    "cola": Task("CoLA", SENTENCE, "label", BINARY, SENTENCE, "mcc", header=("source", "label", "mark", "sentence")),
+    "sst2": Task("SST-2", SENTENCE, "label", BINARY, SENTENCE),
+    "mrpc": Task("MRPC", ("#1 String", "#2 String"), "Quality", BINARY, SENTENCES),
+    "qqp": Task("QQP", QUESTIONS, "is_duplicate", BINARY, QUESTIONS),
+    "stsb": Task("STS-B", SENTENCES, "score", (), SENTENCES, "pearson"),
+    "mnli": Task(
+        "MNLI",
+        SENTENCES,
+        "gold_label",
+        ("entailment", "neutral", "contradiction"),
+        ("premise", "hypothesis"),
+        dev_splits=("dev_matched", "dev_mismatched"),
+    ),
+    "qnli": Task("QNLI", ("question", "sentence"), "label", ENTAILMENT, ("question", "sentence")),
+    "rte": Task("RTE", SENTENCES, "label", ENTAILMENT, SENTENCES),
+    "wnli": Task("WNLI", SENTENCES, "label", BINARY, SENTENCES),
+}
+# Rows in each split of the official release, and a row's mean characters after normalising (train, dev).
+OFFICIAL = {
+    "cola": ({"train": 8_551, "dev": 1_043}, (41, 42)),
+    "sst2": ({"train": 67_349, "dev": 872}, (52, 102)),
+    "mrpc": ({"train": 3_668, "dev": 408}, (251, 250)),
+    "qqp": ({"train": 363_846, "dev": 40_430}, (121, 121)),
+    "stsb": ({"train": 5_749, "dev": 1_500}, (121, 133)),
+    "mnli": ({"train": 392_702, "dev_matched": 9_815, "dev_mismatched": 9_832}, (171, 171)),
+    "qnli": ({"train": 104_743, "dev": 5_463}, (231, 241)),
+    "rte": ({"train": 2_490, "dev": 277}, (335, 322)),
+    "wnli": ({"train": 635, "dev": 71}, (149, 152)),
+}
 
 
 @dataclass(frozen=True)
@@ -25,10 +81,10 @@ class Row:
     problem: str = ""
 
 
-def split_file(folder: Path, key: str, split: str, from_hub: bool) -> Path:
+def split_file(folder: Path, name: str, task: Task, split: str, from_hub: bool = False) -> Path:
     if from_hub:
-        return folder / key / f"{split.replace('dev', 'validation')}-00000-of-00001.parquet"
-    return folder / TASKS[key].folder / f"{split}.tsv"
+        return folder / name / f"{split.replace('dev', 'validation')}-00000-of-00001.parquet"
+    return folder / task.folder / f"{split}.tsv"
 
 
 def read_split(path: Path, task: Task) -> list[Row]:

@@ -1,9 +1,14 @@
-"""The paper's settings, and how a run departs from them."""
+"""The paper: its settings, how a run departs from them, how close a score must come, and its claims."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from speechrepro.speechglue.sizes import OFFICIAL
+import numpy as np
+
+from speechrepro.report.paper import Claim, Departure, Finding, Paper, Row, both_intervals, describe_departures
+from speechrepro.report.results import Results
+from speechrepro.speechglue.glue import OFFICIAL
 
 LARGE_TASKS = ("sst2", "qqp", "mnli", "qnli")
 BATCH_SIZE, LEARNING_RATE = 32, 1e-4
@@ -34,6 +39,15 @@ DEVIATIONS = (
     "The authors gave text models no attention mask; here padding is masked.",
     "The authors checked the speech with a trained CTC probe; here Whisper does.",
 )
+# In points. docs/verdicts.md gives the reasons.
+CHANCE_ROUNDING, LEAST_TOLERANCE = 0.05, 1.0
+FEWEST_EXAMPLES = 20  # a bootstrap over fewer says little
+# By the kinds of system that the speech models are measured against.
+CLAIMS = {
+    ("chance",): Claim("Pretrained speech models beat chance", "lead"),
+    ("fbank", "phonemes", "random"): Claim("Pretrained speech models beat the baselines", "lead"),
+    ("text",): Claim("Pretrained speech models trail text", "lead", below=True),
+}
 
 
 def schedule(task: str, probe: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,31 +56,33 @@ def schedule(task: str, probe: Mapping[str, Any]) -> dict[str, Any]:
     return {**probe, "steps": probe.get("steps") or steps, "evaluate_every": probe.get("evaluate_every") or every}
 
 
-def departures(settings: Mapping[str, Any], counts: Mapping[str, Any]) -> Iterator[tuple[str, str, str, str, str]]:
-    """(task, system, setting, used, paper). An empty task or system means all; chance goes by the dev labels alone."""
+def departures(settings: Mapping[str, Any], counts: Mapping[str, Any]) -> Iterator[Departure]:
+    """`counts` has the rows `used` in each split of each task. Chance goes by the dev labels alone."""
     systems = settings["systems"]
     if settings["glue"] == "demo":
-        yield "", "", "data", "made-up sentences", "GLUE"
+        yield Departure("data", "made-up sentences", "GLUE")
     for task in settings["tasks"]:
+        probes = [{"task": task, "system": name} for name in systems]
         for split, official in OFFICIAL[task][0].items():
             used = counts[task][split]["used"]
             if abs(used - official) > ROW_TOLERANCE * official:
-                for name in systems if split == "train" else [""]:
-                    yield task, name, f"{split.replace('_', ' ')} rows", f"{used:,}", f"{official:,}"
+                for scope in probes if split == "train" else [{"task": task}]:
+                    yield Departure(f"{split.replace('_', ' ')} rows", f"{used:,}", f"{official:,}", scope)
         run = schedule(task, settings["probe"])
         for key, value in schedule(task, {"batch_size": BATCH_SIZE, "learning_rate": LEARNING_RATE}).items():
-            for name in systems if run[key] != value else []:
-                yield task, name, f"probe {key.replace('_', ' ')}", f"{run[key]:,}", f"{value:,}"
+            for scope in probes if run[key] != value else []:
+                yield Departure(f"probe {key.replace('_', ' ')}", f"{run[key]:,}", f"{value:,}", scope)
     voice = settings["voice"]["model"]
     for name, system in systems.items():
+        scope = {"system": name}
         if system["kind"] != "text" and "ljspeech" not in voice.lower():
-            yield "", name, "voice", voice, "VITS trained on LJSpeech"
+            yield Departure("voice", voice, "VITS trained on LJSpeech", scope)
         if "model" in system and settings["precision"] == "bfloat16":
-            yield "", name, "encoder precision", "bfloat16", "float32"
+            yield Departure("encoder precision", "bfloat16", "float32", scope)
         if name in SYSTEMS and _describe(system) != _describe(SYSTEMS[name]):
-            yield "", name, "model", _describe(system), _describe(SYSTEMS[name])
+            yield Departure("model", _describe(system), _describe(SYSTEMS[name]), scope)
         elif _describe(system) not in map(_describe, SYSTEMS.values()):
-            yield "", name, "model", _describe(system), "not one of the paper's systems"
+            yield Departure("model", _describe(system), "not one of the paper's systems", scope)
 
 
 def _describe(system: Mapping[str, Any]) -> str:
@@ -75,3 +91,62 @@ def _describe(system: Mapping[str, Any]) -> str:
     if "normalize" in system:
         words.append("with the waveform normalised" if system["normalize"] else "with the waveform as it is")
     return " ".join(filter(None, words))
+
+
+def tolerance(figure: Row, ours: Row) -> float:
+    if ours["kind"] == "chance":
+        return CHANCE_ROUNDING
+    over_seeds = 0.0 if math.isnan(ours["sd"]) else 1.96 * ours["sd"] * math.sqrt(1 + 1 / ours["seeds"])
+    return max(LEAST_TOLERANCE, math.hypot(both_intervals(figure, ours), over_seeds))
+
+
+def nearest(figure: Row, results: Results) -> str:
+    """Results to read next to a figure whose source names no one system or metric."""
+    rows = results["speechglue"]
+    metrics = ["pearson", "spearman"] if figure["metric"] == "correlation" else [figure["metric"]]
+    rows = rows[(rows["task"] == figure["task"]) & (rows["split"] == figure["split"]) & rows["metric"].isin(metrics)]
+    named = rows[rows["system"].str.contains(figure["system"], case=False, regex=False)]
+    rows = named if len(named) else rows[rows["kind"] == ("text" if "text" in figure["system"] else "speech")]
+    listed = ", ".join(f"{row.system} {row.metric} {row.value:.1f}" for row in rows.dropna(subset="value").itertuples())
+    return listed and f"nearest here{', on synthetic data' if results.is_synthetic('speechglue') else ''}: {listed}"
+
+
+def findings(results: Results) -> Iterator[Finding]:
+    """The speech models' mean headline score against the best rival's, averaged over dev sets."""
+    rows = results["speechglue"]
+    rows = rows[rows["headline"] & (rows["examples"] >= FEWEST_EXAMPLES)]
+    over_seeds = (1.96 * rows["sd"] / np.sqrt(rows["seeds"])).fillna(0)
+    rows = rows.assign(margin=np.hypot((rows["ci_high"] - rows["ci_low"]) / 2, over_seeds))
+    rows = rows.fillna({"value": 0, "margin": 0})  # a constant prediction correlates with nothing
+    systems = rows.groupby(["kind", "system"], as_index=False).agg(
+        value=("value", "mean"), margin=("margin", lambda margins: math.hypot(*margins) / len(margins))
+    )
+    speech, tasks = systems[systems["kind"] == "speech"], list(rows["task"].unique())
+    for kinds, claim in CLAIMS.items():
+        rivals = systems[systems["kind"].isin(kinds)]
+        if rows.empty:
+            yield Finding(claim, departures=f"no dev set has {FEWEST_EXAMPLES} examples")
+        elif speech.empty or rivals.empty:
+            yield Finding(claim, departures=f"needs a system of the kind speech, and one of {' or '.join(kinds)}")
+        else:
+            best = rivals.loc[rivals["value"].idxmax()]
+            lead, margin = speech["value"].mean() - best["value"], math.hypot(speech["margin"].mean(), best["margin"])
+            unlike = describe_departures(
+                results, "speechglue", task=tasks, system=[*speech["system"], *rivals["system"]]
+            )
+            if not unlike and len(tasks) != len(OFFICIAL):
+                unlike = f"{len(tasks)} of the paper's {len(OFFICIAL)} tasks"
+            scope = f"{', '.join(tasks) if len(tasks) < 4 else f'{len(tasks)} tasks'}, against {best['system']}"
+            yield Finding(claim, scope, lead, lead - margin, lead + margin, unlike)
+
+
+PAPER = Paper(
+    "speechglue",
+    "SpeechGLUE",
+    keys={"speechglue": ["task", "split", "system", "metric"]},
+    cased_keys=["system"],
+    tolerance=tolerance,
+    nearest=nearest,
+    claims=list(CLAIMS.values()),
+    findings=findings,
+)

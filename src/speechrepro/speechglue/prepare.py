@@ -1,32 +1,73 @@
-"""From a task's files to its normalised, sampled examples."""
+"""From a task's files to its normalised, sampled examples, which every later stage reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import PathLike, file_sha256, write_json
+from speechrepro.core.files import atomic, file_sha256, write_json
+from speechrepro.core.inputs import Input
 from speechrepro.core.progress import progress
 from speechrepro.core.seeds import seed_from
-from speechrepro.speechglue.examples import Examples
-from speechrepro.speechglue.glue import read_split
-from speechrepro.speechglue.tasks import TASKS
+from speechrepro.core.worker import Work
+from speechrepro.speechglue.glue import Task, read_split, split_file
 from speechrepro.speechglue.text import normalize
 
 
+@dataclass(frozen=True)
+class Examples:
+    """Training examples come first. Each row of `parts` numbers its one or two texts in `sentences`."""
+
+    sentences: list[str]
+    parts: np.ndarray
+    labels: np.ndarray
+    splits: dict[str, range]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def texts(self, example: int) -> list[str]:
+        return [self.sentences[part] for part in self.parts[example]]
+
+    def save(self, folder: Path) -> None:
+        with atomic(folder / "examples.npz") as temporary:
+            np.savez(
+                temporary,
+                sentences=np.frombuffer("\n".join(self.sentences).encode(), np.uint8),
+                parts=self.parts,
+                labels=self.labels,
+                split_names=list(self.splits),
+                split_bounds=[(rows.start, rows.stop) for rows in self.splits.values()],
+            )
+
+    @classmethod
+    def load(cls, folder: Path) -> "Examples":
+        with np.load(folder / "examples.npz") as file:
+            bounds = zip(file["split_names"].tolist(), file["split_bounds"].tolist(), strict=True)
+            sentences = file["sentences"].tobytes().decode().split("\n")
+            return cls(sentences, file["parts"], file["labels"], {name: range(*ends) for name, ends in bounds})
+
+
 def prepare(
-    examples_path: PathLike, counts_path: PathLike, task: str, files: Sequence[str], limit: Mapping[str, int | None]
+    work: Work, name: str, task: Task, glue: Input | None, from_hub: bool, limit: Mapping[str, int | None]
 ) -> None:
-    """`files` are the task's splits in order. A row that cannot be read or said is dropped, logged and counted."""
+    """Write the examples, and counts.json. A row that cannot be read or said is dropped, logged and counted.
+
+    name: the task's name in the config, which seeds the sample.
+    glue: the folder that holds the tasks, or None to read the demo's.
+    limit: the most rows to take from the `train` split, and from each `dev` split.
+    """
     spoken = cache(normalize)
     numbers: dict[str, int] = {}
     parts: list[list[int]] = []
     labels, splits, counts = [], {}, {}
-    for split, path in zip(TASKS[task].splits, files, strict=True):
-        rows, usable = read_split(Path(path), TASKS[task]), []
-        for row in progress(rows, f"normalising {task} {split}"):
+    for split in task.splits:
+        path = split_file(glue.path if glue else work.input("demo"), name, task, split, from_hub)
+        rows, usable = read_split(path, task), []
+        for row in progress(rows, f"normalising {name} {split}"):
             if row.texts and all(map(spoken, row.texts)):
                 usable.append(row)
             else:
@@ -34,13 +75,13 @@ def prepare(
         if not usable:
             raise InputError(f"{path}: no row has text that can be spoken")
         # The front of one fixed shuffle, so that a larger sample contains a smaller one.
-        shuffle = np.random.default_rng(seed_from("sample", task, split)).permutation(len(usable))
+        shuffle = np.random.default_rng(seed_from("sample", name, split)).permutation(len(usable))
         chosen = [usable[index] for index in sorted(shuffle[: limit["train" if split == "train" else "dev"]])]
         splits[split] = range(len(parts), len(parts) + len(chosen))
         parts += [[numbers.setdefault(spoken(text), len(numbers)) for text in row.texts] for row in chosen]
         labels += [row.label for row in chosen]
         dropped = len(rows) - len(usable)
         counts[split] = {"rows": len(rows), "dropped": dropped, "used": len(chosen), "sha256": file_sha256(path)}
-    label_type = np.int64 if TASKS[task].classes else np.float32
-    Examples(list(numbers), np.array(parts), np.array(labels, label_type), splits).save(examples_path)
-    write_json(counts, counts_path)
+    label_type = np.int64 if task.classes else np.float32
+    Examples(list(numbers), np.array(parts), np.array(labels, label_type), splits).save(work.output)
+    write_json(counts, work.output / "counts.json")

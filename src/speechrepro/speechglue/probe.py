@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from speechrepro.models.dense import linear
+from speechrepro.models.kernels.dense import linear
 from speechrepro.speechglue.frames import Frames
 
 HIDDEN = 256

@@ -1,15 +1,66 @@
-"""From a probe's predictions to rows of the tables. Scores are in percent."""
+"""GLUE's metrics, as fractions, and the rows that they give, in percent. An undefined correlation is NaN."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from speechrepro.core.seeds import seed_from
-from speechrepro.speechglue.metrics import resampled_scores, scores
-from speechrepro.speechglue.tasks import Task
+from speechrepro.speechglue.glue import Task
+
+RESAMPLES = 1000
 
 Row = dict[str, Any]
+
+
+def scores(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+    """Every metric over the last axis of `predictions`. With no `classes`, they are correlations."""
+    if not classes:
+        ranks = rankdata(labels, axis=-1), rankdata(predictions, axis=-1)
+        return {"pearson": _correlation(labels, predictions), "spearman": _correlation(*ranks)}
+    return _from_confusion(_cells(labels, predictions, classes).sum(-2), classes)
+
+
+def resampled_scores(labels: np.ndarray, predictions: np.ndarray, classes: int, seed: int) -> dict[str, np.ndarray]:
+    """[resamples, seeds] scores of [seeds, examples] predictions. All seeds see the same resample of examples."""
+    random = np.random.default_rng(seed)
+    if not classes:
+        drawn = random.integers(len(labels), size=(RESAMPLES, len(labels)))
+        return scores(labels[drawn][:, None], predictions[:, drawn].swapaxes(0, 1), classes)
+    # Examples with the same label and predictions are interchangeable, so only their counts are drawn.
+    kinds, counts = np.unique(np.vstack([labels, predictions]), axis=1, return_counts=True)
+    drawn = random.multinomial(len(labels), counts / len(labels), RESAMPLES)
+    return _from_confusion(np.einsum("rk,skc->rsc", drawn, _cells(kinds[0], kinds[1:], classes)), classes)
+
+
+def _cells(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
+    """For each example, which cell of the flat confusion matrix it falls in."""
+    cells: np.ndarray = (labels * classes + predictions)[..., None] == np.arange(classes**2)
+    return cells
+
+
+def _from_confusion(flat: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+    """As in scikit-learn, macro F1 leaves out a class that never occurs, and an undefined F1 or MCC is 0."""
+    confusion = flat.reshape(*flat.shape[:-1], classes, classes).astype(float)
+    true, predicted, hits = confusion.sum(-1), confusion.sum(-2), confusion.diagonal(axis1=-2, axis2=-1)
+    total, correct = true.sum(-1), hits.sum(-1)
+    f1 = 2 * hits / np.maximum(true + predicted, 1)
+    spread = np.sqrt((total**2 - np.square(true).sum(-1)) * (total**2 - np.square(predicted).sum(-1)))
+    return {
+        "accuracy": correct / total,
+        "f1": f1.sum(-1) / (true + predicted > 0).sum(-1),
+        **({"f1_binary": f1[..., 1]} if classes == 2 else {}),
+        "mcc": (correct * total - (true * predicted).sum(-1)) / np.maximum(spread, 1),
+    }
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    constant = (np.ptp(one, axis=-1) == 0) | (np.ptp(other, axis=-1) == 0)
+    one, other = (values - values.mean(-1, keepdims=True, dtype=float) for values in (one, other))
+    spread = np.sqrt(np.square(one).sum(-1) * np.square(other).sum(-1))
+    correlation: np.ndarray = ((one * other).sum(-1) / np.where(constant, np.nan, spread)).clip(-1, 1)
+    return correlation
 
 
 def best_evaluations(task: Task, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:

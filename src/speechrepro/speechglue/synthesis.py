@@ -1,37 +1,56 @@
-"""Speak a share of a task's distinct sentences into one shard."""
+"""Speak a task's sentences, and put its examples together from them."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from speechrepro.core.audio import to_pcm16
-from speechrepro.core.files import PathLike, digest
+from speechrepro.core.audio import SAMPLE_RATE, from_pcm16, to_pcm16
+from speechrepro.core.files import write_json
+from speechrepro.core.items import Item, Items
+from speechrepro.core.node import environment
 from speechrepro.core.progress import progress
-from speechrepro.core.shards import ShardWriter
-from speechrepro.models.voices import load_voice, voice_files
-from speechrepro.speechglue.examples import Examples, share
-from speechrepro.speechglue.stamps import files_stamp
+from speechrepro.core.worker import Work
+from speechrepro.models.model import Model
+from speechrepro.models.voices import load_voice
+from speechrepro.speechglue.prepare import Examples
+
+_NOISE = np.random.RandomState(0).standard_normal(SAMPLE_RATE // 20)  # RandomState's stream never changes
+BURST = (0.99 * _NOISE / np.abs(_NOISE).max()).astype(np.float32)
 
 
-def synthesize(
-    examples_path: PathLike,
-    shard_path: PathLike,
-    code: str,
-    device: str,
-    threads: int,
-    *,
-    backend: str,
-    model: str,
-    folder: str,
-    part: int,
-    parts: int,
-) -> None:
-    """Each array is a sentence in 16-bit samples, and its note holds its phonemes, one character for each."""
-    every = Examples.load(examples_path).sentences
-    sentences = [every[index] for index in share(len(every), part, parts)]
-    voice = load_voice(backend, Path(folder), model, device, threads)
-    key = digest(code, backend, model, files_stamp(voice_files(backend, Path(folder), model)), sentences)
-    with ShardWriter(shard_path, np.int16, key, {"device": voice.device}) as shard:
-        print(f"{len(shard)} of {len(sentences)} sentences are already spoken")
-        for sentence in progress(sentences[len(shard) :], "speaking"):
-            shard.append(to_pcm16(voice.speak(sentence)), "".join(map(chr, voice.phonemes(sentence))))
+def synthesize(work: Work, voice: Model) -> None:
+    """An item is a sentence in 16-bit samples, named by its text. Its note has one character for each phoneme."""
+    sentences = Examples.load(work.input("examples")).sentences
+
+    def speak(numbers: list[int]) -> Iterator[Item]:
+        speaker = load_voice(voice, work.device_setting, work.threads)
+        device = "cuda" if "GPU" in environment() else "cpu"
+        for number in progress(numbers, "speaking"):
+            note = {"phonemes": "".join(map(chr, speaker.phonemes(sentences[number]))), "device": device}
+            yield Item(number, to_pcm16(speaker.speak(sentences[number])), note)
+
+    work.keep_items(sentences, lambda: "float32", speak)
+
+
+class Speech:
+    """A task's spoken examples. `folder` is the result of `synthesize`, and `samples` has each example's length."""
+
+    def __init__(self, examples: Examples, folder: Path) -> None:
+        self.sentences, self._parts = Items(folder), examples.parts
+        lengths = np.array([shape[0] for shape in self.sentences.shapes])
+        self.samples = lengths[self._parts].sum(1) + len(BURST) * (self._parts.shape[1] - 1)
+
+    def wave(self, example: int) -> np.ndarray:
+        """A pair is its first sentence, a fixed 50 ms burst of noise, and its second."""
+        first, *second = (from_pcm16(self.sentences[part]) for part in self._parts[example])
+        return np.concatenate([first, BURST, *second]) if second else first
+
+
+def measure_speech(work: Work) -> None:
+    """Write the little that the tables say of the speech, so that they can be rebuilt once it is deleted."""
+    examples = Examples.load(work.input("examples"))
+    speech = Speech(examples, work.input("speech"))
+    hours = {split: speech.samples[rows].sum() / SAMPLE_RATE / 3600 for split, rows in examples.splits.items()}
+    devices = sorted({note["device"] for note in speech.sentences.notes})
+    write_json({"hours": hours, "devices": devices}, work.output / "speech.json")

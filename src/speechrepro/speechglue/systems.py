@@ -1,0 +1,80 @@
+"""The kinds of system that a probe can read, and the model behind each entry of the config's `systems`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from speechrepro.core.errors import InputError, Problems
+from speechrepro.core.inputs import Inputs
+from speechrepro.core.registry import Code, Registry
+from speechrepro.models.encoders import FBANK, find_encoder
+from speechrepro.models.model import Model
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`target` is called with (model, examples, speech folder, device), and gives a FrameSource.
+
+    `keys` are those that the config may give such a system, besides `kind`.
+    """
+
+    target: str
+    keys: tuple[str, ...] = ()
+
+
+KINDS = Registry(
+    "kind of system",
+    {
+        "speech": Kind("speechrepro.speechglue.frames:speech_model_frames", ("model", "normalize")),
+        "random": Kind("speechrepro.speechglue.frames:speech_model_frames", ("model", "normalize", "seed")),
+        "fbank": Kind("speechrepro.speechglue.frames:WaveFrames"),
+        "phonemes": Kind("speechrepro.speechglue.frames:PhonemeFrames"),
+        "text": Kind("speechrepro.speechglue.frames:TextFrames", ("model",)),
+    },
+)
+
+
+@dataclass(frozen=True)
+class System:
+    """`model` is None for phonemes, which the voice gives."""
+
+    kind: str
+    model: Model | None
+
+    @property
+    def reads_speech(self) -> bool:
+        return self.kind != "text"
+
+    @property
+    def has_layers(self) -> bool:
+        """Only such a system is worth a cache, and gets the pooled probe."""
+        return "model" in KINDS[self.kind].keys
+
+    @property
+    def code(self) -> tuple[Code, ...]:
+        """What makes its frames."""
+        return (KINDS.code(self.kind), *(self.model.code if self.model else ()))
+
+
+def find_system(name: str, settings: Mapping[str, Any], precision: str, inputs: Inputs) -> System:
+    """A folder is checked now, or its faults would show only after all the speech is made."""
+    kind, problems = settings["kind"], Problems()
+    model, keys = FBANK if kind == "fbank" else None, KINDS[kind].keys
+    for key in sorted(settings.keys() - {"kind", *keys}):
+        problems.append(f"speechglue.systems.{name}: the kind {kind} takes no `{key}`")
+    if "model" in keys and "model" not in settings:
+        problems.append(f"speechglue.systems.{name}: the kind {kind} needs a `model`, a hub name or a folder")
+    elif "model" in keys:
+        with problems.gather():
+            model = find_encoder(
+                settings["model"],
+                inputs,
+                reads="text" if kind == "text" else "speech",
+                normalize=settings.get("normalize"),
+                random_seed=settings.get("seed", 0) if kind == "random" else None,
+                precision=precision,
+            )
+            if model.kind in ("ecapa", "exhubert"):
+                raise InputError(f"speechglue.systems.{name}: {model.name} is an encoder for retrieval only")
+    problems.check()
+    return System(kind, model)
