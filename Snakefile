@@ -20,6 +20,7 @@ rule all:
     default_target: True
     input:
         published("all"),
+        files_for_snakemakes_report,
 
 
 for study in STUDIES_NAMED:

@@ -25,7 +25,6 @@ def stopping_on_bad_input():
 
 
 if workflow.is_main_process:
-    from speechrepro.report import manifest
     from speechrepro.run import ALL, Run, mark_refused
     from speechrepro.studies import STUDIES
 
@@ -34,9 +33,6 @@ if workflow.is_main_process:
         PLANNED = RUN = Run(dict(config), ROOT)
     for line in RUN.left_out + RUN.missing_software(RUN.tables, IN_CONDA_ENVS):
         print(line, file=sys.stderr)
-    # Snakemake would call such a file up to date because it exists.
-    if named := [target for target in workflow.dag_settings.targets if Path(target).is_relative_to(RESULTS)]:
-        sys.exit(f"Error: {named[0]} is not a target. The targets are all, download, {', '.join(RUN.tables)}.")
 else:  # a cluster job reads these files again
     PLANNED, RUN = Schedule.load(RESULTS), None
     config.update(PLANNED.config)
@@ -104,7 +100,7 @@ def published(target):
 
     def steps(wildcards):
         if not is_running():
-            return [f"{RESULTS}/.published/{target}", *files_for_snakemakes_report()]
+            return [f"{RESULTS}/.published/{target}"]
         if not workflow.dryrun:
             with stopping_on_bad_input():
                 RUN.start(target, IN_CONDA_ENVS)
@@ -112,12 +108,12 @@ def published(target):
             print(f"A run first makes {len(absent)} downloads, and then plans again.", file=sys.stderr)
         markers = [f"{RESULTS}/.published/{step}" for step in RUN.steps_to_publish(target)]
         workflow.dag.forcefiles.update(markers)
-        return markers
+        return markers or ancient(f"{RESULTS}/manifest.json")
 
     return steps
 
 
-def files_for_snakemakes_report():
+def files_for_snakemakes_report(wildcards):
     categories = {"report.html": "Report", "tables/c[ol]*.csv": "Verdicts", "figures/*.pdf": "Figures"}
     found = [(file, category) for pattern, category in categories.items() for file in sorted(RESULTS.glob(pattern))]
-    return [] if RUN.out_of_date() else [report(str(file), category=category) for file, category in found]
+    return [] if is_running() or RUN.out_of_date() else [report(str(file), category=category) for file, category in found]

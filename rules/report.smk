@@ -100,3 +100,14 @@ rule publish:
         "publish {wildcards.target}"
     script:
         "../scripts/publish.py"
+
+
+rule file:
+    """Lets a table or the report be a target. Without a rule, Snakemake would call it up to date because it exists."""
+    input:
+        published("all"),
+    output:
+        update(f"{RESULTS}/{{file}}"),
+    wildcard_constraints:
+        file=r"report\.html|(tables|figures|latex)/[^/]+",
+    localrule: True

@@ -13,7 +13,7 @@ from speechrepro.core.worker import Work, logged
 with logged(snakemake.log[0], snakemake.threads):
     schedule = Schedule.load(snakemake.config["results"])
     config = schedule.config
-    print(snakemake.params.job)
     if job := schedule.job(snakemake.wildcards.key):
+        print(job)
         files = FileCache(config["results"])
         Work(job, Stores.of(config), files, config["device"], snakemake.threads, snakemake.resources.tmpdir).run()

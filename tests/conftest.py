@@ -30,6 +30,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--rounds", type=int, default=3, help="of changes in tests/workflow/test_histories.py")
+    parser.addoption("--seed", type=int, default=0, help="of those changes")
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT
@@ -171,6 +176,14 @@ class Workflow:
         )
         assert done.returncode == 0 or not check, done.stdout[-6000:]
         return done
+
+    def speechrepro(self, *arguments):
+        """The command of this copy of the project, in the working directory."""
+        self.command()  # writes the config
+        program = "import sys; from speechrepro.cli import main; sys.exit(main())"
+        env = os.environ | {"PYTHONPATH": str(self.root / "src")}
+        command = [sys.executable, "-c", program, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
 
     def planned(self, *flags, targets=()):
         """How many jobs of each stage a dry run plans."""

@@ -57,7 +57,7 @@ def load_config(given: Config, folder: Path, known: Sequence[str], files: Iterab
     studies = [study for study in known if study in given or (study in papers and not files)]
     defaults = {key: value for key, value in papers.items() if key not in known}
     defaults |= {study: papers.get(study, {}) for study in studies}
-    # A bare `retrieval:` asks for the papers' settings.
+    # An empty section asks for its paper's settings.
     config = _numbers_read(_merged(defaults, {k: v for k, v in given.items() if v is not None or k not in known}))
     schema = read_yaml(folder / "schemas" / "config.yaml")
     schema["properties"] |= dict.fromkeys(known, True)

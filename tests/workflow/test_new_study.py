@@ -1,0 +1,153 @@
+"""The fourth study of docs/extending.md. It is quick to run, so it also tests what all studies share."""
+
+import os
+import re
+import shutil
+
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+from speechrepro.core.files import read_json, write_text
+
+REPORT = {"report_compare", "report_provenance", "report_page"}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, copy_project, root):
+    project = copy_project(tmp_path_factory.mktemp("project"))
+    files = re.findall(r"```\w+\n# (\S+)\n(.*?)```", (root / "docs/extending.md").read_text(), re.DOTALL)
+    assert len(files) == 5
+    for name, text in files:
+        assert not (project / name).exists()
+        write_text(text, project / name)
+    registry = project / "src/speechrepro/studies.py"
+    registry.write_text(registry.read_text().replace('"transcription")', '"transcription", "words")'))
+    return project
+
+
+@pytest.fixture(scope="module")
+def first(project, tmp_path_factory, make_workflow):
+    workflow = make_workflow(tmp_path_factory.mktemp("first"), [], project)
+    workflow.config["words"] = {"text": "notes.txt"}
+    (workflow.folder / "notes.txt").write_text("one two three")
+    workflow.run()
+    return workflow
+
+
+@pytest.fixture
+def workflow(first, tmp_path, make_workflow):
+    """A finished run, moved without its .snakemake/."""
+    shutil.copytree(first.folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".snakemake"))
+    moved = make_workflow(tmp_path, [], first.root)
+    moved.config = dict(first.config)
+    return moved
+
+
+def words(workflow):
+    return pd.read_csv(workflow.results / "tables/words.csv")["value"].item()
+
+
+def replace_by_an_older_file(workflow, text):
+    (workflow.folder / "notes.txt").write_bytes(text)
+    os.utime(workflow.folder / "notes.txt", (0, 0))
+
+
+def test_it_is_reported_and_never_called_reproduced(workflow):
+    assert words(workflow) == 3
+    assert "Nothing to be done" in workflow.run().stdout
+    assert "text: notes.txt" in read_json(workflow.results / "manifest.json")["config"]
+    checked, page = workflow.speechrepro("check"), (workflow.results / "report.html").read_text()
+    assert checked.returncode == 0
+    assert "Words in a text. The study publishes no figures to compare with." in checked.stdout
+    assert "How long is the text?" in page
+    assert "Reproduces" not in checked.stdout + page
+
+
+def test_old_tables_never_pass_for_those_of_a_failed_or_refused_run(workflow):
+    def refuses():
+        outcomes = [workflow.speechrepro(command) for command in ("check", "report")]
+        return all(done.returncode == 2 and "has not finished" in done.stderr and not done.stdout for done in outcomes)
+
+    replace_by_an_older_file(workflow, b"not text: \xff")
+    assert "words_count" in workflow.planned()
+    assert workflow.speechrepro("check").returncode == 0, "a dry run changes nothing"
+    assert workflow.run(check=False).returncode == 1
+    assert refuses()
+
+    replace_by_an_older_file(workflow, b"one two three")
+    assert "Nothing to be done" in workflow.run().stdout, "undoing an edit costs nothing"
+    assert workflow.speechrepro("check").returncode == 0
+
+    workflow.config["words"] = {"text": "absent.txt"}
+    assert "absent.txt: no such file" in workflow.run(check=False).stdout
+    assert refuses()
+
+
+def test_a_studys_target_publishes_its_tables_and_leaves_the_verdicts_unfinished(workflow):
+    replace_by_an_older_file(workflow, b"one two three four")
+    workflow.run(targets=["words"])
+    assert words(workflow) == 4
+    assert workflow.speechrepro("check").returncode == 2
+    assert set(workflow.planned()) == REPORT
+    workflow.run(targets=["results/report.html"])
+    assert "<td>4</td>" in (workflow.results / "report.html").read_text()
+
+
+def test_deleted_and_edited_outputs_come_back(workflow):
+    page = (workflow.results / "report.html").read_bytes()
+    (workflow.results / "report.html").unlink()
+    (workflow.results / "tables/claims.csv").unlink()
+    assert "claims.csv is missing" in workflow.speechrepro("check").stderr
+    (workflow.results / "tables/words.csv").write_text("metric,value\nwords,99\n")
+    next(workflow.results.glob("store/words_tables/*/tables/words.csv")).unlink()
+    assert set(workflow.planned()) == {"words_tables"}
+    workflow.run()
+    assert (words(workflow), (workflow.results / "report.html").read_bytes()) == (3, page)
+    assert workflow.speechrepro("check").returncode == 0
+
+
+def test_the_report_is_rebuilt_from_the_tables_alone(workflow):
+    page = (workflow.results / "report.html").read_bytes()
+    shutil.rmtree(workflow.results / "store")
+    for name in ("notes.txt", "results/report.html"):
+        (workflow.folder / name).unlink()
+    assert workflow.speechrepro("report", "results").returncode == 0
+    assert (workflow.results / "report.html").read_bytes() == page
+    (workflow.results / "tables/words.csv").write_text("metric,value\nwords,99\n")
+    assert "words.csv has been edited" in workflow.speechrepro("report", "results").stderr
+    assert "words.csv has been edited" in (workflow.results / "report.html").read_text()
+
+
+def test_a_study_that_leaves_the_config_takes_its_tables_with_it(workflow):
+    write_text("mine", workflow.results / "tables/notes.txt")
+    workflow.config = {key: value for key, value in workflow.config.items() if key != "words"} | {"transcription": {}}
+    workflow.run()
+    left = {file.name for file in (workflow.results / "tables").iterdir()}
+    assert left == {"comparison.csv", "claims.csv", "provenance.csv", "resources.csv", "notes.txt"}
+
+
+def test_clean_removes_only_what_no_run_of_the_store_uses(workflow):
+    def counts():
+        return sorted(read_json(file) for file in workflow.folder.glob("lab/words_count/*/count.json"))
+
+    for results, text in (("theirs", b"1 2"), ("results", b"1"), ("results", b"1 2"), ("results", b"1 2 3")):
+        workflow.config |= {"results": results, "store": "lab"}
+        replace_by_an_older_file(workflow, text)
+        workflow.run(targets=["words"])
+    listed = workflow.speechrepro("clean", "config.yaml")
+    assert re.search(r" 1 in lab/words_count\n", listed.stdout), listed
+    assert f"the run in {workflow.folder / 'theirs'} uses it" in listed.stdout
+    assert counts() == [1, 2, 3]
+    assert "Removed" in workflow.speechrepro("clean", "config.yaml", "--yes").stdout
+    assert counts() == [2, 3]
+    assert set(workflow.planned()) == REPORT
+
+
+def test_one_run_at_a_time_uses_a_results_folder(workflow):
+    with FileLock(workflow.results / ".lock"):
+        done, cleaned = workflow.run(check=False), workflow.speechrepro("clean", "config.yaml", "--yes")
+    assert (done.returncode, cleaned.returncode) == (1, 2)
+    assert "another run is using results" in done.stdout
+    assert "Traceback" not in done.stdout
+    assert workflow.speechrepro("check").returncode == 0
