@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from speechrepro.core.config import Config
 from speechrepro.core.files import PathLike, atomic
 from speechrepro.core.jobs import Job, each_job
 
@@ -24,14 +23,16 @@ class Schedule:
     Each job's arguments are packed apart, so that a job imports only its own study, which its env has the packages for.
     """
 
-    config: Config
+    config: Mapping[str, Any]
     jobs: dict[str, Job]
     arguments: dict[str, bytes]
     parts: dict[str, Job]
     about: Mapping[str, Any]
 
     @classmethod
-    def of(cls, config: Config, jobs: Iterable[Job], parts: Mapping[str, Job], about: Mapping[str, Any]) -> Self:
+    def of(
+        cls, config: Mapping[str, Any], jobs: Iterable[Job], parts: Mapping[str, Job], about: Mapping[str, Any]
+    ) -> Self:
         left = {job.key: job for job in jobs}
         wholes = {job.result_key: job for job in left.values()}
         arguments = {key: pickle.dumps((job.settings, job.hints)) for key, job in wholes.items()}

@@ -8,13 +8,12 @@ STAGE/KEY.items/      shards of items (items.py)
 import fcntl
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from speechrepro.core.config import Config
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import file_sha256, read_json, write_json
 from speechrepro.core.jobs import Job, Stage
@@ -30,7 +29,7 @@ class Stores:
     scratch: Path
 
     @classmethod
-    def of(cls, config: Config) -> Self:
+    def of(cls, config: Mapping[str, Any]) -> Self:
         return cls(Path(config["store"] or Path(config["results"], "store")), Path(config["scratch"], "store"))
 
     def root(self, stage: Stage) -> Path:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from speechrepro.core.config import Config
 from speechrepro.core.fingerprint import Source
 from speechrepro.core.inputs import Inputs
 from speechrepro.core.jobs import SAFETY_FACTOR, Cost, Job, Stage, Upstream, in_key_order, key_of
@@ -35,7 +34,7 @@ class Plan:
 class Context:
     """What a study plans with. Planning checks the user's files, and loads no torch."""
 
-    def __init__(self, config: Config, source: Source | None = None) -> None:
+    def __init__(self, config: Mapping[str, Any], source: Source | None = None) -> None:
         self.config, self.source = config, source or Source()
         self.inputs = Inputs(config["results"], config["downloads"])
         self.stores = Stores.of(config)
