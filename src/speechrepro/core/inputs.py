@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -91,7 +92,8 @@ class FileCache:
 
     def __exit__(self, *_: object) -> None:
         if self._changed:
-            write_json(self._known, self._path)
+            with suppress(OSError):  # a folder that cannot be written to can still be planned
+                write_json(self._known, self._path)
             self._changed = False
 
 
