@@ -3,8 +3,10 @@ import pytest
 
 from speechrepro.core.outputs import write_table
 from speechrepro.report.results import Results
-from speechrepro.report.verdicts import write_verdicts
+from speechrepro.report.verdicts import check, write_verdicts
+from speechrepro.studies import papers
 
+GROUPED = ["group", "item", "value"]
 HEADERS = {
     "speechglue_departures": "task system setting used paper",
     "retrieval_departures": "corpus stage setting used paper",
@@ -24,6 +26,8 @@ class Run:
             "relations": read["relations"].assign(ci_low=None, ci_high=None),
             "speechglue": chance.assign(sd=None, seeds=1, ci_low=chance["value"] - 3, ci_high=chance["value"] + 3),
             "speechglue_provenance": pd.DataFrame({"item": ["synthetic"], "value": ["false"]}),
+            "retrieval_provenance": pd.DataFrame({"item": ["synthetic"], "value": ["false"]}),
+            "provenance": pd.DataFrame([["workflow", "config", "{speechglue: {}, retrieval: {}}"]], columns=GROUPED),
         } | {name: pd.DataFrame(columns=header.split()) for name, header in HEADERS.items()}
 
     def add(self, table, *rows):
@@ -38,8 +42,11 @@ class Run:
         files = {name: self.folder / "tables" / f"{name}.csv" for name in [*self.tables, "comparison", "claims"]}
         for name, table in self.tables.items():
             write_table(table, files[name])
-        write_verdicts(list(files.values()), self.published, files["comparison"], files["claims"])
+        write_verdicts(Results(files.values()), self.published, papers(), self.folder)
         return Results(files.values())
+
+    def check(self):
+        return check(self.judged(), papers())
 
     def figures(self):
         return self.judged()["comparison"].set_index("figure")

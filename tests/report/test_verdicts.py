@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from speechrepro.core.errors import InputError
-from speechrepro.report.blocks import Cell, Table
-from speechrepro.report.check import check
-from speechrepro.report.latex import to_latex
+from speechrepro.report.blocks import Cell, Tabular
+from speechrepro.report.page import to_latex
 from speechrepro.report.published import read_published
+from speechrepro.studies import papers
 
 PRODUCT = "corpus == 'libritts_p' and input == 'sigmoid' and composer == 'product' and attributes == '2'"
 PRODUCT_NAME = "libritts_p composers sigmoid product attributes=2 nap"
@@ -80,7 +80,7 @@ def test_a_departure_bears_on_its_own_stage_and_those_after(run):
         "mrpc dev chance accuracy": "match",
     }
     assert figures.loc[list(expected), "verdict"].to_dict() == expected
-    assert check(run.folder) == 0
+    assert run.check() == 0
 
 
 def test_a_second_hand_figure_gets_no_verdict_and_a_missing_one_says_what_is_missing(run):
@@ -103,7 +103,7 @@ def test_users_add_rows_of_their_own(run):
     assert list(run.figures()["verdict"][-2:]) == ["match", "differs"]
     own.write_text("task,split,system,metric,value\nsst2,dev,chance,accuracy,50\nrte,dev,chance,accuracy,\n")
     with pytest.raises(InputError, match=r"row 3: `value` has no value\n.*row 2: repeats the figure in"):
-        read_published(run.published)
+        read_published(run.published, papers())
 
 
 @pytest.mark.parametrize(
@@ -123,10 +123,9 @@ def test_users_add_rows_of_their_own(run):
 def test_a_claim_goes_by_its_interval_and_fails_the_check_only_if_comparable(run, contrast, low, high, verdict):
     run.add("retrieval_contrasts", ["libritts_p", contrast, "2", (low + high) / 2, low, high, ""])
     assert list(run.judged()["claims"].query("scope == 'libritts_p, 2 attributes'")["verdict"]) == [verdict]
-    assert check(run.folder) == (verdict == "fails")
+    assert run.check() == (verdict == "fails")
     run.add("retrieval_departures", ["libritts_p", "panel", "panel seed", "1", "2"])
-    run.judged()
-    assert check(run.folder) == 0
+    assert run.check() == 0
 
 
 @pytest.mark.parametrize(("examples", "verdicts"), [(500, ["holds", "undecided", "fails"]), (8, ["undecided"] * 3)])
@@ -147,11 +146,11 @@ def test_verdicts_older_than_their_tables_are_refused(run):
     os.utime(run.folder / "tables/comparison.csv", (0, 0))
     done = check_command(run)
     assert (done.returncode, done.stdout) == (2, "")
-    assert "older than the tables" in done.stderr
+    assert "older than its tables" in done.stderr
 
 
 def test_text_stays_text_in_latex():
-    latex = to_latex(Table("T", ["a_b", "x"], [["[\\input{x}] 5% $&", Cell("1.0", "paper 2")]]), synthetic=True)
+    latex = to_latex(Tabular("T", ["a_b", "x"], [["[\\input{x}] 5% $&", Cell("1.0", "paper 2")]]), synthetic=True)
     assert r"{[}\textbackslash{}input\{x\}{]} 5\% \$\& & 1.0 {\scriptsize (paper 2)} \\" in latex
     assert r"a\_b" in latex
     assert "synthetic" in latex

@@ -48,10 +48,10 @@ class Plot:
 
 @dataclass(frozen=True)
 class Alignment:
-    """`runs` are (operation, reference, hypothesis)."""
+    """`chunks` are (operation, reference, hypothesis)."""
 
     title: str
-    runs: list[tuple[str, str, str]]
+    chunks: list[tuple[str, str, str]]
 
 
 @dataclass(frozen=True)

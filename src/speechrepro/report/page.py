@@ -18,6 +18,7 @@ from speechrepro.report.results import Results
 from speechrepro.report.verdicts import answer, verdicts_of
 
 PROVENANCE_GROUPS = {"hardware": "Hardware", "packages": "Package versions", "downloads": "Models and corpora"}
+SHORTEST_MEASURED_SECONDS = 2  # in a version-1 folder memory was sampled, which missed the peak of a shorter job
 LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"}
 LATEX_ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
@@ -123,7 +124,8 @@ def _provenance_blocks(results: Results, papers: Sequence[Paper]) -> Iterator[Bl
 def _resources(costs: pd.DataFrame) -> Tabular:
     shown = costs[["rule"]].assign(jobs=costs["jobs"].astype(str), seconds=costs["seconds"].map(number))
     shown["longest job"] = costs["longest"].map(number)
-    shown["peak MB"] = costs["peak_mb"].map("{:,.0f}".format).where(costs["peak_mb"] > 0, "")
+    measured = (costs["longest"] >= SHORTEST_MEASURED_SECONDS) & (costs["peak_mb"] > 0)
+    shown["peak MB"] = costs["peak_mb"].map("{:,.0f}".format).where(measured, "")
     caption = "Measured when each result was made, which may have been in another run that shares the store."
     return listing("Time and memory", shown, caption, labels=1)
 

@@ -43,7 +43,7 @@ def departures_table(departures: Iterable[Departure], scope: Sequence[str] = ())
 
 
 def describe_departures(results: Results, study: str, **scope: Collection[str]) -> str:
-    """The run's departures that bear on any of the names that `scope` lists for each column. Empty if there are none."""
+    """The run's departures that bear on any of the names that `scope` lists for each column. Empty if none do."""
     if f"{study}_departures" not in results:
         return "the data is synthetic" if results.is_synthetic(study) else ""
     rows = results.read(f"{study}_departures", scope)
