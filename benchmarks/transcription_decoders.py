@@ -17,7 +17,8 @@ import torch
 from huggingface_hub import snapshot_download
 
 from speechrepro.core.audio import read_audio
-from speechrepro.models.whisper import DecodingOptions, load_engine
+from speechrepro.core.inputs import FileCache
+from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions
 from speechrepro.transcription.sheet import read_sheet
 from speechrepro.transcription.text import normalise
 
@@ -29,7 +30,7 @@ TOKENIZER_FILES = ["tokenizer.json", "preprocessor_config.json"]
 def load_decoder(name, folder, scratch, options):
     """A function from (key, wave) pairs to (key, transcript) pairs."""
     if name != "faster-whisper":
-        return load_engine(name, folder, torch.device("cpu"), options).transcribe
+        return RECOGNIZERS.load(name)(folder, torch.device("cpu"), options).transcribe
     if not (scratch / "ct2").exists():
         converter = ctranslate2.converters.TransformersConverter(str(folder), copy_files=TOKENIZER_FILES)
         converter.convert(str(scratch / "ct2"), quantization="int8")
@@ -42,7 +43,7 @@ def load_decoder(name, folder, scratch, options):
 
 
 def measure(sheet, folder, scratch, arguments):
-    songs, language = read_sheet(sheet, scratch / "audio.json").songs, arguments.language
+    songs, language = read_sheet(sheet, FileCache(scratch)).songs, arguments.language
     recordings = [(song.file_name, read_audio(song.path)) for song in songs.itertuples()]
     references = [normalise(text, language) for text in songs["transcription"]]
     label, seconds, wers = f"{arguments.model} on {sheet.parent.name}", defaultdict(list), defaultdict(list)

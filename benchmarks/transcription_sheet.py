@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 
 from speechrepro.core.audio import write_wav
+from speechrepro.core.inputs import FileCache
 from speechrepro.core.outputs import write_table
-from speechrepro.report.page import write_report
-from speechrepro.report.provenance import write_provenance
+from speechrepro.report.results import Results
 from speechrepro.report.verdicts import write_verdicts
-from speechrepro.transcription.analysis import analyse
+from speechrepro.studies import papers, write_page
+from speechrepro.transcription.demo import VERSES
 from speechrepro.transcription.sheet import PARTS, read_sheet
-from speechrepro.transcription.text import normalise
-from speechrepro.transcription.verses import VERSES
-from speechrepro.transcription.vocabulary import SHIPPED_SPELLINGS, read_spellings
+from speechrepro.transcription.tables import analyse
+from speechrepro.transcription.text import SHIPPED_SPELLINGS, normalise, read_spellings
 
 WORDS = normalise(" ".join(VERSES), "es").split()
 
@@ -43,11 +43,16 @@ def misheard(song, random):
 
 
 def report(folder):
-    write_table(pd.DataFrame({"item": ["synthetic"], "value": ["true"]}), folder / "transcription_provenance.csv")
+    records = {
+        "transcription_provenance": pd.DataFrame({"item": ["synthetic"], "value": ["true"]}),
+        "provenance": pd.DataFrame({"group": "workflow", "item": ["commit", "config"], "value": ""}),
+        "resources": pd.DataFrame(columns=["rule", "jobs", "seconds", "longest", "peak_mb"]),
+    }
+    for name, table in records.items():
+        write_table(table, folder / "tables" / f"{name}.csv")
     published = sorted(Path(__file__).parents[1].glob("config/published/*.csv"))
-    write_verdicts(list(folder.glob("*.csv")), published, folder / "comparison.csv", folder / "claims.csv")
-    write_provenance(folder / "provenance.csv", folder / "resources.csv", str(folder), str(folder), "", [])
-    write_report(list(folder.glob("*.csv")), folder / "report.html", folder / "figures", folder / "latex", [])
+    write_verdicts(Results(folder.glob("tables/*.csv")), published, papers(), folder)
+    write_page(Results(folder.glob("tables/*.csv")), folder, [])
 
 
 def main():
@@ -60,14 +65,14 @@ def main():
         songs = write_sheet(folder, arguments.songs, random)
         heard = {str(n): [misheard(song, random) for song in songs.itertuples()] for n in range(arguments.models)}
         start = time.process_time()
-        sheet = read_sheet(folder / "sheet.csv", folder / "audio.json")
+        sheet = read_sheet(folder / "sheet.csv", FileCache(folder))
         read = time.process_time()
         transcripts = pd.concat(sheet.songs.assign(model=m, condition="original", hypothesis=heard[m]) for m in heard)
         spellings = read_spellings(SHIPPED_SPELLINGS, "es")
         for name, table in analyse(
-            sheet, transcripts, ["original"], "es", spellings, frozenset(WORDS[:9]), 2000
+            sheet, transcripts, {"original": ""}, "es", spellings, frozenset(WORDS[:9]), 2000
         ).items():
-            write_table(table, folder / f"{name}.csv")
+            write_table(table, folder / "tables" / f"{name}.csv")
         scored = time.process_time()
         report(folder)
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -1,88 +1,70 @@
-TRANSCRIPTION = PLANS["transcription"]
-DEMO_SHEET = [TRANSCRIPTION.sheet] if TRANSCRIPTION.is_demo else []
-
-
-rule transcription:
-    input:
-        TRANSCRIPTION.tables.values(),
-    localrule: True
-
-
-if TRANSCRIPTION.is_demo:
-
-    rule transcription_demo:
-        input:
-            fetched(TRANSCRIPTION.voice),
-        output:
-            sheet=TRANSCRIPTION.sheet,
-            audio=TRANSCRIPTION.demo_audio,
-        log:
-            logged("transcription_demo/verses"),
-        benchmark:
-            timed("transcription_demo/verses")
-        conda:
-            "../envs/synthesis.yaml"
-        threads: 1
-        resources:
-            mem_mb=memory(1500),
-            runtime=minutes(10),
-        params:
-            step=step(
-                "transcription/demo.py",
-                {**TRANSCRIPTION.demo_settings(), "folder": str(folder_of(TRANSCRIPTION.voice))},
-            ),
-        script:
-            "../scripts/transcription/demo.py"
-
-
-# The sheet is no input: the job's settings name its audio by content, so editing a lyric decodes nothing.
-rule transcription_decode:
-    input:
-        lambda w: fetched(TRANSCRIPTION.models[w.whisper].source),
-        DEMO_SHEET,
+rule transcription_demo:
+    """Speak a few Spanish verses, and write their sheet."""
     output:
-        TRANSCRIPTION.path("decoded", "{whisper}", "{batch}.csv"),
+        result("transcription_demo/{key}"),
     log:
-        logged("transcription_decode/{whisper}/{batch}"),
+        f"{RESULTS}/logs/transcription_demo/{{key}}.log",
     benchmark:
-        timed("transcription_decode/{whisper}/{batch}")
+        f"{RESULTS}/benchmarks/transcription_demo/{{key}}.tsv"
+    conda:
+        "../envs/synthesis.yaml"
+    threads: job_threads
+    resources:
+        mem_mb=job_memory,
+        runtime=job_minutes,
+    params:
+        job=job_label,
+    message:
+        "{params.job}"
+    script:
+        "../scripts/run_job.py"
+
+
+rule transcription_decode:
+    """Transcribe every recording in every condition with one model."""
+    input:
+        demo=stored("transcription_demo/{demo}"),
+        parts=stored("transcription_decode/{parts}"),
+    output:
+        result("transcription_decode/{key}"),
+    log:
+        f"{RESULTS}/logs/transcription_decode/{{key}}.log",
+    benchmark:
+        f"{RESULTS}/benchmarks/transcription_decode/{{key}}.tsv"
     conda:
         "../envs/encoders.yaml"
-    threads: lambda w: TRANSCRIPTION.decode_threads(w.whisper)
+    threads: job_threads
     resources:
-        mem_mb=memory(lambda w: TRANSCRIPTION.decode_megabytes(w.whisper, w.batch)),
-        runtime=minutes(lambda w: TRANSCRIPTION.decode_minutes(w.whisper, w.batch)),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step(
-            "transcription/decode.py",
-            lambda w: {
-                **TRANSCRIPTION.decode_settings(w.batch),
-                "folder": str(folder_of(TRANSCRIPTION.models[w.whisper].source)),
-                "store": TRANSCRIPTION.path("transcripts", w.whisper),
-            },
-        ),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/transcription/decode.py"
+        "../scripts/run_job.py"
 
 
 rule transcription_score:
+    """Align the transcripts with the lyrics, and rank the features that go with errors."""
     input:
-        [TRANSCRIPTION.decoded(model) for model in TRANSCRIPTION.models],
-        TRANSCRIPTION.user_files,
-        DEMO_SHEET,
+        demo=stored("transcription_demo/{demo}"),
+        transcripts=stored("transcription_decode/{transcripts}"),
     output:
-        **TRANSCRIPTION.tables,
+        result("transcription_score/{key}"),
     log:
-        logged("transcription_score/all"),
+        f"{RESULTS}/logs/transcription_score/{{key}}.log",
     benchmark:
-        timed("transcription_score/all")
+        f"{RESULTS}/benchmarks/transcription_score/{{key}}.tsv"
     conda:
         "../envs/analysis.yaml"
-    threads: 1
+    threads: job_threads
     resources:
-        mem_mb=memory(1000 + 0.1 * TRANSCRIPTION.transcripts),
-        runtime=minutes(10 + TRANSCRIPTION.transcripts / 2000),
+        mem_mb=job_memory,
+        runtime=job_minutes,
     params:
-        step=step("transcription/score.py", TRANSCRIPTION.score_settings()),
+        job=job_label,
+    message:
+        "{params.job}"
     script:
-        "../scripts/transcription/score.py"
+        "../scripts/run_job.py"

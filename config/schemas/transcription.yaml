@@ -26,7 +26,8 @@ properties:
       condition_on_previous_text: {type: boolean}
   degradations:
     type: object
-    additionalProperties: false
+    # Planning checks the names against the registry, so a new degradation needs no line here.
+    additionalProperties: {type: array, uniqueItems: true, items: {type: number}}
     properties:
       white_noise: {type: array, uniqueItems: true, items: {type: number, minimum: -40, maximum: 100}}
       clicks: {type: array, uniqueItems: true, items: {type: number, exclusiveMinimum: 0, maximum: 500}}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from speechrepro.core.audio import write_wav
-from speechrepro.transcription.vocabulary import SHIPPED_SPELLINGS, read_spellings
+from speechrepro.transcription.text import SHIPPED_SPELLINGS, read_spellings
 
 
 @pytest.fixture(scope="session")

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from speechrepro.transcription import ranks
-from speechrepro.transcription.analysis import analyse
-from speechrepro.transcription.effects import effect_table
+from speechrepro.core.inputs import FileCache
+from speechrepro.transcription.effects import effect_size, effect_table, explained, holm, permutation_p, standard_ranks
 from speechrepro.transcription.groups import levels_of, metric_table
 from speechrepro.transcription.scoring import compare
 from speechrepro.transcription.sheet import read_sheet
+from speechrepro.transcription.tables import analyse
 
 WORDS = [f"{first}{second}" for first in ("ma", "pe", "lu", "so", "ri") for second in ("na", "to", "la", "ca", "me")]
 
@@ -26,9 +26,9 @@ def annotations(random, size=60):
 
 
 def run(path, spellings, **heard):
-    sheet = read_sheet(path, path.with_name("audio.json"))
+    sheet = read_sheet(path, FileCache(path.parent))
     frames = [sheet.songs.assign(model="m", condition=c, hypothesis=texts) for c, texts in heard.items()]
-    return analyse(sheet, pd.concat(frames), list(heard), "es", spellings, frozenset({"mana"}), 500)
+    return analyse(sheet, pd.concat(frames), dict.fromkeys(heard, ""), "es", spellings, frozenset({"mana"}), 500)
 
 
 @pytest.mark.parametrize("cause", ["AQ", "quejios", "palo", "sex"])
@@ -99,16 +99,16 @@ def test_statistics_agree_with_scipy():
     random = np.random.default_rng(3)
     features = annotations(random)
     wer = (0.3 * features["AQ"] + 0.8 * (features["palo"] == "caña") + random.normal(size=60)).round()
-    assert ranks.effect_size(features["AQ"], wer)[0] == pytest.approx(stats.spearmanr(features["AQ"], wer).statistic)
+    assert effect_size(features["AQ"], wer)[0] == pytest.approx(stats.spearmanr(features["AQ"], wer).statistic)
     kruskal = stats.kruskal(*(group for _, group in wer.groupby(features["palo"])))
-    assert 59 * ranks.explained(features["palo"], ranks.standard_ranks(wer)) == pytest.approx(kruskal.statistic)
-    assert ranks.permutation_p(features["palo"], wer, 20_000, 0) == pytest.approx(kruskal.pvalue, rel=0.4)
-    assert ranks.holm(np.array([0.04, 0.01, 0.03])) == pytest.approx([0.06, 0.03, 0.06])
+    assert 59 * explained(features["palo"], standard_ranks(wer)) == pytest.approx(kruskal.statistic)
+    assert permutation_p(features["palo"], wer, 20_000, 0) == pytest.approx(kruskal.pvalue, rel=0.4)
+    assert holm(np.array([0.04, 0.01, 0.03])) == pytest.approx([0.06, 0.03, 0.06])
 
 
 def test_a_group_effect_on_a_large_sheet_has_a_narrow_interval():
     sex = pd.Series(np.repeat(["male", "female"], 20_000))
-    effect, low, high = ranks.effect_size(sex, 2 * (sex == "male") + np.random.default_rng(0).normal(size=len(sex)))
+    effect, low, high = effect_size(sex, 2 * (sex == "male") + np.random.default_rng(0).normal(size=len(sex)))
     assert effect - 0.01 < low < effect < high < effect + 0.01
 
 
@@ -120,7 +120,7 @@ def test_intervals_cover_the_true_rate_with_ten_recordings(spellings):
         errors = random.binomial(words, random.beta(2, 3, 10))
         columns = {**empty, "words": words, "hits": words - errors, "substitutions": errors}
         counts[str(trial), "original"] = pd.DataFrame(columns)
-    wer = metric_table(counts, pd.DataFrame(index=range(10)), 1000).query("metric == 'wer'")
+    wer = metric_table(counts, pd.DataFrame(index=range(10)), 1000, {}).query("metric == 'wer'")
     assert 0.91 <= ((wer["ci_low"] <= 40) & (wer["ci_high"] >= 40)).mean() <= 0.99
 
 

@@ -7,10 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from speechrepro.core.errors import InputError
-from speechrepro.transcription.flags import has_credits, has_loop
-from speechrepro.transcription.scoring import compare, rates
-from speechrepro.transcription.text import normalise
-from speechrepro.transcription.vocabulary import culture_share, read_spellings, read_word_list
+from speechrepro.transcription.scoring import compare, has_credits, has_loop, rates
+from speechrepro.transcription.text import culture_share, normalise, read_spellings, read_word_list
 
 quick = settings(max_examples=200)
 texts = st.text(max_size=40) | st.text("aeñÑÁé\u0301\u0303 \n\t.,¿?'º019", max_size=40)
@@ -88,12 +86,12 @@ def edit_distance(one, other):
 @quick
 @given(lyrics, lyrics)
 def test_counts_are_edit_distances_and_the_alignment_holds_both_texts(spellings, reference, hypothesis):
-    counts, runs = compare(reference, hypothesis, spellings)
+    counts, chunks = compare(reference, hypothesis, spellings)
     errors = counts["substitutions"] + counts["deletions"] + counts["insertions"]
     assert errors == edit_distance(reference.split(), hypothesis.split())
     assert counts["character_errors"] == edit_distance(reference, hypothesis)
-    assert [word for run in runs for word in run.reference] == reference.split()
-    assert [word for run in runs for word in run.hypothesis] == hypothesis.split()
+    assert [word for chunk in chunks for word in chunk.reference] == reference.split()
+    assert [word for chunk in chunks for word in chunk.hypothesis] == hypothesis.split()
 
 
 @quick

@@ -1,49 +1,61 @@
-"""One decoding job. Transcripts are kept in a store, so that nothing is decoded twice and a killed job resumes."""
+"""One model's transcripts of every recording in every condition. Each is an item, so none is decoded twice."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from speechrepro.core.audio import read_audio
-from speechrepro.core.files import PathLike, digest, file_sha256, read_json, write_json
-from speechrepro.core.node import pick_device
-from speechrepro.core.outputs import write_table
+from speechrepro.core.inputs import Input
+from speechrepro.core.items import Item, Items
 from speechrepro.core.progress import progress
-from speechrepro.models.whisper import DecodingOptions, load_engine
-from speechrepro.models.whisper_folder import weight_files
+from speechrepro.core.worker import Work
+from speechrepro.models.model import Model
+from speechrepro.models.recognizers import DecodingOptions, arithmetic, load_recognizer
 from speechrepro.transcription.degradation import degrade
 
-
-def decode_batch(step: dict[str, Any], device: str, output: PathLike) -> None:
-    """Transcribe each (path, condition) of the settings that the store lacks, and write them all as a table."""
-    settings = step["settings"]
-    folder, options = Path(settings["folder"]), DecodingOptions(**settings["options"])
-    weights = [file_sha256(file) for file in (folder / "config.json", *weight_files(folder))]
-    shelf = Path(settings["store"]) / digest(weights, settings["engine"], asdict(options), step["code"])
-    hashes = {path: file_sha256(path) for path in {item["path"] for item in settings["items"]}}
-    items = [{"path": i["path"], "sha256": hashes[i["path"]], "condition": i["condition"]} for i in settings["items"]]
-    missing = {_key(item): item for item in items if not (shelf / f"{_key(item)}.json").exists()}
-    print(f"decoding {len(missing)} of {len(items)} recordings")
-    if missing:
-        chosen = pick_device(device)
-        engine = load_engine(settings["engine"], folder, chosen, options)
-        transcripts = engine.transcribe(_waves(list(missing.values()), options.seed))
-        for key, text in progress(transcripts, "transcribing", len(missing)):
-            write_json({"hypothesis": text, "device": f"{chosen.type} {engine.precision}"}, shelf / f"{key}.json")
-    rows = [{**item, **read_json(shelf / f"{_key(item)}.json"), "weights": digest(weights)} for item in items]
-    write_table(pd.DataFrame(rows), output)
+# Each condition, with the fingerprint of its degradation if that has been edited or added locally.
+Conditions = Mapping[str, str | None]
 
 
-def _key(item: dict[str, str]) -> str:
-    return f"{item['sha256'][:32]}-{item['condition'].replace(':', '')}"
+def item_names(hashes: Iterable[str], conditions: Conditions) -> dict[tuple[str, str], str]:
+    """By (sha256, condition). A degradation's code is in the name, so that editing it redoes only its own items."""
+    return {
+        (sha256, condition): f"{sha256} {condition} {conditions[condition]}"
+        for sha256 in sorted(hashes)
+        for condition in sorted(conditions)
+    }
 
 
-def _waves(items: Sequence[dict[str, str]], seed: int) -> Iterator[tuple[str, np.ndarray]]:
-    read = lru_cache(maxsize=1)(read_audio)  # a recording's conditions follow one another
-    for item in items:
-        yield _key(item), degrade(read(item["path"]), item["condition"], seed, item["sha256"])
+def decode(work: Work, model: Model, options: DecodingOptions, audio: Input | None, conditions: Conditions) -> None:
+    """Transcribe the files of `audio`, or without it those of the `demo`."""
+    if audio:
+        paths = {sha256: path for path, _, sha256 in audio.files}
+    else:
+        paths = {work.files.file(path).identity: str(path) for path in work.input("demo").glob("*.wav")}
+    names = item_names(paths, conditions)
+    wanted = list(names)
+
+    def transcribe(numbers: list[int]) -> Iterator[Item]:
+        by_key = {_sampling_key(*wanted[number]): number for number in numbers}
+        read = lru_cache(maxsize=1)(read_audio)  # a recording's conditions follow one another
+        waves = (
+            (_sampling_key(sha256, condition), degrade(read(paths[sha256]), condition, options.seed, sha256))
+            for sha256, condition in (wanted[number] for number in numbers)
+        )
+        transcripts = load_recognizer(model, work.device, options).transcribe(waves)
+        for key, text in progress(transcripts, "transcribing", len(numbers)):
+            yield Item(by_key[key], np.frombuffer(text.encode(), np.uint8), wanted[by_key[key]])
+
+    work.keep_items(list(names.values()), lambda: arithmetic(model, work.device), transcribe)
+
+
+def _sampling_key(sha256: str, condition: str) -> str:
+    """The recogniser seeds a recording's sampling with this."""
+    return f"{sha256[:32]}-{condition.replace(':', '')}"
+
+
+def read_transcripts(items: Items) -> pd.DataFrame:
+    rows = [(*note, text.tobytes().decode()) for note, text in zip(items.notes, items, strict=True)]
+    return pd.DataFrame(rows, columns=["sha256", "condition", "hypothesis"])

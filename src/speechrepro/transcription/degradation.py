@@ -1,12 +1,16 @@
-"""One controlled fault for each part of the audio quality score."""
+"""One controlled fault for each part of the audio quality score.
 
-from collections.abc import Callable, Mapping, Sequence
+A degradation is a function of a 16 kHz wave, a strength and a random generator, with a line in `DEGRADATIONS`.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
 from speechrepro.core.audio import SAMPLE_RATE
+from speechrepro.core.registry import Registry
 from speechrepro.core.seeds import seed_from
 
 ORIGINAL = "original"
@@ -52,16 +56,21 @@ def clipping(wave: np.ndarray, percent: float, random: Generator) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Degradation:
-    apply: Callable[[np.ndarray, float, Generator], np.ndarray]
+    """`target` is its function, and `unit` that of its strength. A unit with SNR in it is plotted as falling."""
+
+    target: str
     unit: str
 
 
-DEGRADATIONS = {
-    "white_noise": Degradation(white_noise, "dB SNR"),
-    "clicks": Degradation(clicks, "clicks per second"),
-    "background": Degradation(background, "dB SNR"),
-    "clipping": Degradation(clipping, "% of samples clipped"),
-}
+DEGRADATIONS = Registry(
+    "degradation",
+    {
+        "white_noise": Degradation("speechrepro.transcription.degradation:white_noise", "dB SNR"),
+        "clicks": Degradation("speechrepro.transcription.degradation:clicks", "clicks per second"),
+        "background": Degradation("speechrepro.transcription.degradation:background", "dB SNR"),
+        "clipping": Degradation("speechrepro.transcription.degradation:clipping", "% of samples clipped"),
+    },
+)
 
 
 def list_conditions(strengths: Mapping[str, Sequence[float]]) -> list[str]:
@@ -75,5 +84,5 @@ def degrade(wave: np.ndarray, condition: str, *seed: object) -> np.ndarray:
     if condition == ORIGINAL:
         return wave
     name, _, strength = condition.partition(":")
-    degraded = DEGRADATIONS[name].apply(wave, float(strength), np.random.default_rng(seed_from(name, *seed)))
+    degraded = DEGRADATIONS.load(name)(wave, float(strength), np.random.default_rng(seed_from(name, *seed)))
     return np.asarray(degraded / max(1, np.abs(degraded).max()), dtype=np.float32)

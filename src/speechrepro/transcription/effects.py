@@ -1,4 +1,7 @@
-"""The ranking of what to fix first: each feature's effect on WER, and what the sheet is too small to tell."""
+"""The ranking of what to fix first: each feature's effect on WER, and what the sheet is too small to tell.
+
+A feature is floats if it is numeric, and text if it names groups.
+"""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -6,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import ncfdtr, ndtri
 
 from speechrepro.core.seeds import seed_from
-from speechrepro.transcription import ranks
 from speechrepro.transcription.sheet import PARTS
 
 COLUMNS = ["model", "rank", "feature", "test", "effect", "ci_low", "ci_high"]
@@ -18,6 +22,8 @@ SMALLEST_GROUP = 3
 TOGETHER = 0.9  # the share of one feature's variance that the other explains
 ALPHA = 0.05
 SHUFFLES_PER_TEST = 200
+ENOUGH_EXCEEDANCES = 100
+SHUFFLES_AT_ONCE = 500
 
 
 def effect_table(wers: Mapping[str, pd.Series], features: pd.DataFrame) -> pd.DataFrame:
@@ -44,13 +50,13 @@ def effect_table(wers: Mapping[str, pd.Series], features: pd.DataFrame) -> pd.Da
             rows.append({"model": model, "feature": name, "recordings": len(values), **row})
     table = pd.DataFrame(rows).reindex(columns=[*COLUMNS, "p"])
     tested = table["p"].notna()
-    table.loc[tested, "p_adjusted"] = ranks.holm(table.loc[tested, "p"].to_numpy())
+    table.loc[tested, "p_adjusted"] = holm(table.loc[tested, "p"].to_numpy())
     table["significant"] = table["p_adjusted"] <= ALPHA
     return pd.concat([_ranked(part, partners) for _, part in table.groupby("model", sort=False)])[COLUMNS]
 
 
 def _without_small_groups(values: pd.Series) -> pd.Series:
-    return values if ranks.is_numeric(values) else values[values.map(values.value_counts()) >= SMALLEST_GROUP]
+    return values if is_numeric(values) else values[values.map(values.value_counts()) >= SMALLEST_GROUP]
 
 
 def _obstacle(values: pd.Series) -> str:
@@ -78,11 +84,11 @@ def _moving_together(features: Mapping[str, pd.Series]) -> list[tuple[str, str]]
 def _shares(first: pd.Series, second: pd.Series) -> Iterator[float]:
     """How much each tells of the other. That singers fix the sex, while sex leaves the singer open, is not enough."""
     for known, unknown in ((first, second), (second, first)):
-        groups = 2 if ranks.is_numeric(known) else known.nunique()
+        groups = 2 if is_numeric(known) else known.nunique()
         if groups == len(known):
             yield 0
-        elif ranks.is_numeric(unknown):
-            yield ranks.beyond_chance(float(ranks.explained(known, ranks.standard_ranks(unknown))), len(known), groups)
+        elif is_numeric(unknown):
+            yield beyond_chance(float(explained(known, standard_ranks(unknown))), len(known), groups)
         else:  # the misses that knowing one feature saves in guessing the other
             misses = len(known) - unknown.groupby(known).value_counts().groupby(level=0).max().sum()
             yield 1 - misses / (len(known) - unknown.value_counts().max())
@@ -92,12 +98,12 @@ def _test(values: pd.Series, wer: pd.Series, shuffles: int) -> dict[str, Any]:
     wer = wer[values.index]
     if wer.nunique() == 1:
         return {"note": "undefined: every recording has the same WER"}
-    effect, low, high = ranks.effect_size(values, wer)
-    if ranks.is_numeric(values):
+    effect, low, high = effect_size(values, wer)
+    if is_numeric(values):
         test, note = "spearman", f"WER {'rises' if effect > 0 else 'falls'} as {values.name} rises"
     else:
         test, note = "kruskal-wallis", f"WER is highest for {wer.rank().groupby(values).mean().idxmax()}"
-    p = ranks.permutation_p(values, wer, shuffles, seed_from("shuffles", values.name))
+    p = permutation_p(values, wer, shuffles, seed_from("shuffles", values.name))
     return {
         "test": test,
         "effect": effect,
@@ -123,3 +129,72 @@ def _ranked(table: pd.DataFrame, partners: Mapping[str, list[str]]) -> pd.DataFr
         places.append(None if untested or blocked else place)
         notes.append(note)
     return table.assign(rank=pd.array(places, dtype="Int64"), note=notes)
+
+
+def is_numeric(feature: pd.Series) -> bool:
+    return bool(feature.dtype.kind == "f")
+
+
+def standard_ranks(values: pd.Series) -> np.ndarray:
+    """Centred, and of unit length."""
+    ranks = values.rank().to_numpy() - (len(values) + 1) / 2
+    return np.asarray(ranks / np.linalg.norm(ranks))
+
+
+def explained(feature: pd.Series, ranks: np.ndarray) -> np.ndarray:
+    """The share of the variance in each row of standard ranks that the feature explains."""
+    if is_numeric(feature):
+        return np.asarray((ranks @ standard_ranks(feature)) ** 2)
+    groups = pd.factorize(feature)[0]
+    sizes = np.bincount(groups)
+    sums = np.add.reduceat(ranks[..., np.argsort(groups, kind="stable")], np.cumsum(sizes) - sizes, axis=-1)
+    return np.asarray((sums**2 / sizes).sum(axis=-1))
+
+
+def beyond_chance(share: float, size: int, groups: int) -> float:
+    """Many groups explain much by chance alone; this takes that part away."""
+    return max(0.0, 1 - (1 - share) * (size - 1) / (size - groups))
+
+
+def effect_size(feature: pd.Series, wer: pd.Series) -> tuple[float, float, float]:
+    """Spearman's rho, or its counterpart for groups (epsilon on ranks, 0 to 1), and a 95% interval."""
+    size, ranks = len(wer), standard_ranks(wer)
+    if is_numeric(feature):
+        rho = float(np.clip(ranks @ standard_ranks(feature), -1 + 1e-12, 1 - 1e-12))
+        reach = ndtri(0.975) * np.sqrt((1 + rho**2 / 2) / (size - 3))  # Bonett and Wright's standard error
+        return rho, np.tanh(np.arctanh(rho) - reach), np.tanh(np.arctanh(rho) + reach)
+    groups, share = feature.nunique(), min(float(explained(feature, ranks)), 1 - 1e-12)
+    epsilon, freedom = np.sqrt(beyond_chance(share, size, groups)), (groups - 1, size - groups)
+    ratio = min(share / (1 - share) * freedom[1] / freedom[0], 1e3 * size / freedom[0])
+    shifts = [_noncentrality(ratio, freedom, p) for p in (0.975, 0.025)]
+    low, high = (np.sqrt(shift / (shift + size)) for shift in shifts)
+    return epsilon, min(low, epsilon), max(high, epsilon)
+
+
+def _noncentrality(ratio: float, freedom: tuple[int, int], p: float) -> float:
+    """The shift that makes `ratio` the F distribution's quantile p. SciPy's ncfdtrinc stops at 10,000."""
+
+    def excess(shift: float) -> float:
+        return float(np.nan_to_num(ncfdtr(*freedom, shift, ratio))) - p  # NaN far into the lower tail
+
+    return float(brentq(excess, 0, 4 * ratio * freedom[0] + 100)) if excess(0) > 0 else 0.0
+
+
+def permutation_p(feature: pd.Series, wer: pd.Series, most_shuffles: int, seed: int) -> float:
+    """Valid under any ties. Stops early, by Besag and Clifford's rule, once the effect is clearly ordinary."""
+    random, ranks = np.random.default_rng(seed), standard_ranks(wer)
+    observed = explained(feature, ranks) - 1e-12
+    exceedances = shuffles = 0
+    while shuffles < most_shuffles:
+        shuffled = random.permuted(np.tile(ranks, (SHUFFLES_AT_ONCE, 1)), axis=1)
+        found = np.flatnonzero(explained(feature, shuffled) >= observed)
+        if exceedances + len(found) >= ENOUGH_EXCEEDANCES:
+            return ENOUGH_EXCEEDANCES / (shuffles + int(found[ENOUGH_EXCEEDANCES - exceedances - 1]) + 1)
+        exceedances, shuffles = exceedances + len(found), shuffles + SHUFFLES_AT_ONCE
+    return (exceedances + 1) / (shuffles + 1)
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.asarray(np.minimum(adjusted, 1)[np.argsort(order)])

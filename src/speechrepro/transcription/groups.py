@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from speechrepro.core.seeds import seed_from
-from speechrepro.transcription.degradation import DEGRADATIONS, ORIGINAL
+from speechrepro.transcription.degradation import ORIGINAL
 from speechrepro.transcription.scoring import rates
 
 COLUMNS = ["model", "condition", "feature", "level", "metric", "value", "ci_low", "ci_high", "recordings"]
@@ -35,20 +35,31 @@ def levels_of(values: pd.Series) -> pd.Series:
     return ranges.ngroup().astype("category").cat.rename_categories(names)
 
 
-def metric_table(counts: Mapping[tuple[str, str], pd.DataFrame], features: pd.DataFrame, draws: int) -> pd.DataFrame:
-    """`counts` has a frame for each (model, condition), with the rows of `features`. Levels are of the originals."""
-    runs = list(counts)
-    stacked = {name: np.stack([counts[run][name] for run in runs], axis=1).astype(float) for name in counts[runs[0]]}
+def metric_table(
+    counts: Mapping[tuple[str, str], pd.DataFrame], features: pd.DataFrame, draws: int, units: Mapping[str, str]
+) -> pd.DataFrame:
+    """`counts` has a frame for each (model, condition), with the rows of `features`. Levels are of the originals.
+
+    `units` has the unit of each condition's strength.
+    """
+    decodings = list(counts)
+    stacked = {
+        name: np.stack([counts[each][name] for each in decodings], axis=1).astype(float)
+        for name in counts[decodings[0]]
+    }
     own_wer = rates(stacked)["wer"]
     stacked |= {"rated": np.isfinite(own_wer).astype(float), "summed_wer": np.nan_to_num(own_wer)}
-    rows = list(_group_rows(stacked, runs, ("all", "all"), draws))
-    originals = [n for n, (_, condition) in enumerate(runs) if condition == ORIGINAL]
-    stacked, runs = {name: table[:, originals] for name, table in stacked.items()}, [runs[n] for n in originals]
+    rows = list(_group_rows(stacked, decodings, ("all", "all"), draws))
+    originals = [n for n, (_, condition) in enumerate(decodings) if condition == ORIGINAL]
+    stacked, decodings = (
+        {name: table[:, originals] for name, table in stacked.items()},
+        [decodings[n] for n in originals],
+    )
     for feature in features:
         levels = levels_of(features[feature])
         for level, members in levels.groupby(levels, observed=True).indices.items():
             rows += _group_rows(
-                {name: table[members] for name, table in stacked.items()}, runs, (feature, level), draws
+                {name: table[members] for name, table in stacked.items()}, decodings, (feature, level), draws
             )
     table = pd.DataFrame(rows, columns=COLUMNS)
     names = table["condition"].str.partition(":")
@@ -56,14 +67,16 @@ def metric_table(counts: Mapping[tuple[str, str], pd.DataFrame], features: pd.Da
     return table.assign(
         degradation=names[0].where(names[0] != ORIGINAL),
         strength=pd.to_numeric(names[2]),
-        unit=names[0].map({name: degradation.unit for name, degradation in DEGRADATIONS.items()}),
+        unit=table["condition"].map(dict(units)),
         note=np.where(few, "too few recordings for a trustworthy interval", ""),
     )
 
 
-def _group_rows(counts: Counts, runs: list[tuple[str, str]], group: tuple[str, str], draws: int) -> Iterator[tuple]:
+def _group_rows(
+    counts: Counts, decodings: list[tuple[str, str]], group: tuple[str, str], draws: int
+) -> Iterator[tuple]:
     size = len(counts["words"])
-    originals = [runs.index((model, ORIGINAL)) for model, _ in runs]
+    originals = [decodings.index((model, ORIGINAL)) for model, _ in decodings]
 
     def metrics(weights: np.ndarray) -> dict[str, np.ndarray]:
         sums = {name: weights @ table for name, table in counts.items()}
@@ -75,7 +88,7 @@ def _group_rows(counts: Counts, runs: list[tuple[str, str]], group: tuple[str, s
     behind = {"culture_recall": counts["culture_words"] > 0, "wer_mean": counts["rated"] > 0}
     for metric, values in metrics(np.ones((1, size))).items():
         samples = np.concatenate([batch[metric] for batch in resampled])
-        for n, (model, condition) in enumerate(runs):
+        for n, (model, condition) in enumerate(decodings):
             recordings = int(behind[metric][:, n].sum()) if metric in behind else size
             if (metric == "culture_recall" and not recordings) or (metric, condition) == ("wer_change", ORIGINAL):
                 continue

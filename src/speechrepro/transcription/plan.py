@@ -1,183 +1,163 @@
-"""What the workflow needs to know before any job: the user's files are checked here, all at once."""
+"""The study's jobs: speak the demo if asked, decode with each model, and score. The user's files are checked first."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any
 
-from speechrepro.core.downloads import Folder, Hub, Source, model_source
-from speechrepro.core.errors import InputError
-from speechrepro.core.files import digest, file_sha256
-from speechrepro.core.planning import Estimate
-from speechrepro.models.voices import voice_source
-from speechrepro.models.whisper_folder import count_parameters, read_config, weight_files
-from speechrepro.transcription.batches import Item, million_parameters, share_out, work_seconds
-from speechrepro.transcription.degradation import list_conditions
+from speechrepro.core.errors import Problems
+from speechrepro.core.files import digest
+from speechrepro.core.inputs import Input, Inputs
+from speechrepro.core.items import Locations, hashed
+from speechrepro.core.jobs import Cost, Job, Stage
+from speechrepro.core.study import Context, Plan
+from speechrepro.models.model import Model
+from speechrepro.models.recognizers import DecodingOptions, find_recognizer
+from speechrepro.models.voices import find_voice
+from speechrepro.transcription.decoding import Conditions, item_names
+from speechrepro.transcription.degradation import DEGRADATIONS, ORIGINAL, list_conditions
+from speechrepro.transcription.demo import LENGTH_SCALE, VOICE
 from speechrepro.transcription.sheet import read_sheet
-from speechrepro.transcription.verses import VOICE, recording_names
-from speechrepro.transcription.vocabulary import read_spellings, read_word_list
+from speechrepro.transcription.text import SHIPPED_SPELLINGS, read_spellings, read_word_list
 
-Result = TypeVar("Result")
+DEMO = Stage("transcription_demo", "speechrepro.transcription.demo:make_sheet", version=1)
+DECODE = Stage("transcription_decode", "speechrepro.transcription.decoding:decode", version=1)
+SCORE = Stage("transcription_score", "speechrepro.transcription.tables:write_tables")
 
-TABLES = ["transcription", "recordings"]
-TABLES += [f"transcription_{name}" for name in ("effects", "confusions", "alignments", "features", "provenance")]
 DEMO_SECONDS = 8
+# Seconds of work for a second of song with whisper-small, scaled by size for the others. The GPU's is a guess.
+CPU_SECONDS, GPU_SECONDS, SMALL_PARAMETERS = 0.7, 0.05, 244e6
+BASIS = (
+    "lengths from the sheet's audio, once per degradation; whisper-small assumed to decode 20 times faster than real "
+    "time on a GPU (not measured), and the others scaled by their size"
+)
 NO_SHEET = (
     "transcription: set `transcription.sheet` to a sheet of annotated songs (docs/annotating.md); the study's own "
     "is docs/files/whisper/prEval/metadata.csv in github.com/JoanCG/joancg.github.io, with its audio beside it"
 )
 
 
-@dataclass(frozen=True)
-class Model:
-    name: str
-    source: Hub | Folder
-    million_parameters: float
-
-
-@dataclass(frozen=True)
-class TranscriptionPlan:
-    """`models` is keyed by a name that is safe in a path. `user_files` are those that only scoring reads."""
-
-    config: Mapping[str, Any]
-    models: dict[str, Model] = field(default_factory=dict)
-    batches: dict[str, list[Item]] = field(default_factory=dict)
-    user_files: list[str] = field(default_factory=list)
-    missing_programs: tuple[str, ...] = ()
-    missing_packages: tuple[str, ...] = ()
-    voice: ClassVar = voice_source("piper", VOICE)
-
-    @property
-    def study(self) -> Mapping[str, Any]:
-        return dict(self.config["transcription"])
-
-    @property
-    def runs(self) -> bool:
-        return bool(self.batches)
-
-    @property
-    def left_out(self) -> list[str]:
-        return [] if self.runs else [NO_SHEET]
-
-    @property
-    def is_demo(self) -> bool:
-        return bool(self.study["sheet"] == "demo")
-
-    @property
-    def sources(self) -> list[Source]:
-        return [*(model.source for model in self.models.values()), *([self.voice] if self.is_demo else [])]
-
-    def path(self, *parts: str) -> str:
-        return str(Path(self.config["results"], "transcription", *parts))
-
-    @property
-    def sheet(self) -> str:
-        return self.path("demo", "sheet.csv") if self.is_demo else str(Path(self.study["sheet"] or "").expanduser())
-
-    @property
-    def demo_audio(self) -> list[str]:
-        return [self.path("demo", name) for name in recording_names(self.study["demo_recordings"])]
-
-    @property
-    def tables(self) -> dict[str, str]:
-        return {name: str(Path(self.config["results"], "tables", f"{name}.csv")) for name in TABLES}
-
-    def decoded(self, model: str) -> list[str]:
-        return [self.path("decoded", model, f"{batch}.csv") for batch in self.batches]
-
-    def demo_settings(self) -> dict[str, Any]:
-        return {"voice": VOICE, "count": self.study["demo_recordings"]}
-
-    def _options(self) -> dict[str, Any]:
-        language = None if self.study["detect_language"] else self.study["language"]
-        return {"language": language, "seed": self.study["seed"], **self.study["decoding"]}
-
-    def decode_settings(self, batch: str) -> dict[str, Any]:
-        items = [{"path": i.path, "content": i.content, "condition": i.condition} for i in self.batches[batch]]
-        return {"engine": self.study["engine"], "options": self._options(), "items": items}
-
-    def score_settings(self) -> dict[str, Any]:
-        return {
-            **{key: self.study[key] for key in ("language", "engine", "bootstrap")},
-            **{key: self.study[key] and str(Path(self.study[key]).expanduser()) for key in ("spellings", "word_list")},
-            "sheet": self.sheet,
-            "audio_cache": self.path("audio.json"),
-            "synthetic": self.is_demo,
-            "contents": digest([file_sha256(file) for file in self.user_files]),
-            "conditions": list_conditions(self.study["degradations"]),
-            "decoding": self._options(),
-            "models": [{"name": model.name, "files": self.decoded(key)} for key, model in self.models.items()],
-        }
-
-    def decode_threads(self, model: str) -> int:
-        """The fast engine's integer kernels use one core; small models gain more from running side by side."""
-        return 4 if self.models[model].million_parameters > 500 else 1
-
-    def decode_megabytes(self, model: str, batch: str) -> float:
-        longest = max(item.seconds for item in self.batches[batch])
-        return 2500 + 12 * self.models[model].million_parameters + 0.8 * longest
-
-    def decode_minutes(self, model: str, batch: str) -> float:
-        size = self.models[model].million_parameters
-        return 10 + 2 * work_seconds(size, self.batches[batch], self.config["device"]) / 60
-
-    @property
-    def transcripts(self) -> int:
-        return len(self.models) * sum(map(len, self.batches.values()))
-
-    def estimate(self) -> Estimate:
-        items = [item for batch in self.batches.values() for item in batch]
-        sizes = [model.million_parameters for model in self.models.values()]
-        return Estimate(
-            speech_hours=sum(item.seconds for item in items) / 3600,
-            disk_gb=sum(sizes) * 4e-3 + self.transcripts * 1e-5,
-            gpu_hours=sum(work_seconds(size, items, "cuda") for size in sizes) / 3600,
-            cpu_hours=(10 + self.transcripts * 0.01) / 3600,
-            basis="lengths from the sheet's audio, once per degradation; whisper-small assumed to decode 20 times "
-            "faster than real time on a GPU (not measured), and the others scaled by their size",
-        )
-
-
-def plan_study(config: Mapping[str, Any]) -> TranscriptionPlan:
-    study, plan = config["transcription"], TranscriptionPlan(config)
+def plan_study(context: Context) -> Plan:
+    study, problems = context.config["transcription"], Problems()
+    for name in study["degradations"]:
+        with problems.gather():
+            DEGRADATIONS.code(name)
     if study["sheet"] is None:
-        return plan
-    problems: list[str] = []
+        problems.check()
+        return Plan(None, left_out=[NO_SHEET])
+    models = []
+    for name in study["models"]:
+        with problems.gather():
+            models.append(find_recognizer(name, context.inputs, study["engine"], study["language"]))
+    files, seconds = _check_files(study, context.inputs, problems)
+    problems.check()
 
-    def checked(read: Callable[..., Result], *arguments: Any) -> Result | None:
-        try:
-            return read(*arguments)
-        except InputError as error:
-            problems.extend(error.problems)
-            return None
+    demo = {}
+    if study["sheet"] == "demo":
+        demo["demo"] = _plan_demo(context, study["demo_recordings"])
+        seconds = {str(number): DEMO_SECONDS for number in range(study["demo_recordings"])}
+    conditions = list_conditions(study["degradations"])
+    decoded = [_plan_decoding(context, model, files.get("audio"), demo, seconds, conditions) for model in models]
+    transcripts = len(models) * len(seconds) * len(conditions)
+    units = [(name, "" if name == ORIGINAL else DEGRADATIONS[name.partition(":")[0]].unit) for name in conditions]
+    identities = [(model.name, model.files and model.files.identity) for model in models]
+    tables = context.job(
+        SCORE,
+        settings={"files": files, "models": identities, "conditions": units, "study": study},
+        inputs={"transcripts": decoded, **demo},
+        cost=Cost(10 + 0.015 * transcripts, megabytes=1000 + 0.1 * transcripts, disk_bytes=1e4 * transcripts),
+    )
+    return Plan(
+        tables,
+        speech_hours=sum(seconds.values()) * len(conditions) / 3600,
+        download_bytes=4 * sum(model.parameters for model in models if model.from_hub),
+        basis=BASIS,
+    )
 
-    models = [model for name in study["models"] if (model := checked(_model, name, study["language"]))]
-    files = []
+
+def _check_files(
+    study: Mapping[str, Any], inputs: Inputs, problems: Problems
+) -> tuple[dict[str, Input], dict[str, float]]:
+    """The files that scoring reads, and the length of each of the sheet's recordings by its hash."""
+    files, seconds = {"spellings": inputs.file(SHIPPED_SPELLINGS)}, {}
     for key, read in (("spellings", read_spellings), ("word_list", read_word_list)):
         if study[key]:
-            files.append(str(Path(study[key]).expanduser()))
-            checked(read, files[-1], study["language"])
-    audio = [(path, path, float(DEMO_SECONDS)) for path in plan.demo_audio]
-    if not plan.is_demo and (sheet := checked(read_sheet, plan.sheet, plan.path("audio.json"))):
-        audio = list(sheet.songs[["path", "sha256", "seconds"]].itertuples(index=False, name=None))
-        files += [plan.sheet, *sheet.label_tracks]
-    if problems:
-        raise InputError(*problems)
-    conditions = list_conditions(study["degradations"])
-    items = [Item(path, content, condition, seconds) for path, content, seconds in audio for condition in conditions]
-    return TranscriptionPlan(config, {_key(model): model for model in models}, share_out(items), files)
+            with problems.gather():
+                files[key] = inputs.file(study[key])
+                read(files[key].path, study["language"])
+    if study["sheet"] != "demo":
+        with problems.gather():
+            files["sheet"] = inputs.file(study["sheet"])
+            sheet = read_sheet(files["sheet"].path, inputs)
+            files |= {"audio": _in_order(sheet.audio), "label_tracks": _in_order(sheet.label_tracks)}
+            seconds = dict(zip(sheet.songs["sha256"], sheet.songs["seconds"], strict=True))
+    return files, seconds
 
 
-def _key(model: Model) -> str:
-    return model.source.name if isinstance(model.source, Hub) else f"folder-{digest(model.name)[:8]}"
+def _in_order(files: Sequence[Input]) -> Input:
+    """Several files as one input, identified by their content and order, and not by their names."""
+    return Input(digest([file.identity for file in files]), Path(), tuple(file.files[0] for file in files))
 
 
-def _model(name: str, language: str) -> Model:
-    source = model_source(name)
-    if isinstance(source, Folder):
-        config = read_config(Path(source.path), language)
-        weight_files(Path(source.path))
-        return Model(name, source, count_parameters(config) / 1e6)
-    if source.repo.endswith(".en") and language != "en":
-        raise InputError(f"{name}: an English-only checkpoint cannot transcribe '{language}'")
-    return Model(name, source, million_parameters(source.repo))
+def _plan_demo(context: Context, count: int) -> Job:
+    voice = find_voice("piper", VOICE, context.inputs, length_scale=LENGTH_SCALE)
+    return context.job(
+        DEMO,
+        settings={"voice": voice, "count": count},
+        uses=[*voice.code, DEGRADATIONS.code("white_noise")],
+        cost=Cost(count, megabytes=1500),
+    )
+
+
+def _plan_decoding(
+    context: Context,
+    model: Model,
+    audio: Input | None,
+    demo: Mapping[str, Job],
+    seconds: Mapping[str, float],
+    conditions: Sequence[str],
+) -> Job:
+    study = context.config["transcription"]
+    options = DecodingOptions(
+        None if study["detect_language"] else study["language"], study["seed"], **study["decoding"]
+    )
+    # A degradation in `uses` would be in every transcript's key. It goes into the names of its own items instead.
+    degradations = {name: DEGRADATIONS.code(name.partition(":")[0]) for name in conditions if name != ORIGINAL}
+    edits = {ORIGINAL: None} | {name: context.source.local_edit(code) for name, code in degradations.items()}
+    in_any_order = audio and replace(audio, identity=digest(sorted(seconds)))
+    job = context.job(
+        DECODE,
+        model.name,
+        settings={"model": model, "options": options, "audio": in_any_order, "conditions": edits},
+        inputs=demo,
+        uses=model.code,
+        items=(model, options),
+        cost=_decoding_cost(model, [*seconds.values()] * len(conditions)),
+    )
+    watched = {code.target: context.source.fingerprint(code.target) for code in degradations.values()}
+    job = replace(job, code={**job.code, **watched})  # so that a job stops if one is edited during the run
+    count = min(context.jobs_for(job.cost), len(seconds) * len(conditions))
+    if count > 1 and context.jobs_for(_decoding_cost(model, _left_to_decode(context, job, seconds, edits))) == 1:
+        return job  # one more song queues one job, however large the sheet
+    return job.in_parts(count)
+
+
+def _left_to_decode(context: Context, job: Job, seconds: Mapping[str, float], conditions: Conditions) -> list[float]:
+    """The lengths of the transcripts that the store lacks, in the arithmetic that it has most of."""
+    names = item_names(seconds, conditions)
+    wanted, lengths = hashed(names.values()), [seconds[sha256] for sha256, _ in names]
+    lacks = [Locations.find(folder, wanted).shard < 0 for folder in context.stores.items(job).glob("*/")]
+    left = ([length for length, absent in zip(lengths, each, strict=True) if absent] for each in lacks)
+    return min(left, key=sum, default=lengths)
+
+
+def _decoding_cost(model: Model, seconds: Sequence[float]) -> Cost:
+    heard, size = sum(max(each, model.window_seconds) for each in seconds), model.parameters / SMALL_PARAMETERS
+    return Cost(
+        cpu_seconds=heard * CPU_SECONDS * size,
+        gpu_seconds=heard * GPU_SECONDS * math.sqrt(size),
+        megabytes=2500 + 12e-6 * model.parameters + 0.8 * max(seconds, default=0),
+        # The fast engine's integer kernels use one core, so small models gain more from running side by side.
+        threads=4 if model.parameters > 500e6 else 1,
+    )

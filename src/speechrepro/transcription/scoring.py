@@ -1,18 +1,27 @@
-"""Error counts from jiwer, and the rates that follow from counts."""
+"""Error counts from jiwer, the rates that follow from counts, and two ways in which Whisper invents text."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import jiwer
 import numpy as np
 
-from speechrepro.transcription.vocabulary import Spellings, without_accents
+from speechrepro.transcription.text import Spellings, without_accents
 
 OPERATIONS = {"equal": "hit", "substitute": "substitution", "delete": "deletion", "insert": "insertion"}
+CREDITS = re.compile(
+    r"\b(amara org|subt[ií]tul(?:os?|ad[oa]s?)|subtitles?|suscr[ií]b[ea](?:te|se|n|nse)|subscribe"
+    r"|gracias por ver|thanks? (?:you )?for watching|transcripci[oó]n (?:por|de|realizada)|www)\b"
+)
+LONGEST_PHRASE = 20
+FEWEST_REPEATS = 4
+FEWEST_WORDS = 12
+LONGEST_WORD = 60
 
 
 @dataclass(frozen=True)
-class Run:
+class Chunk:
     """Consecutive words that met the same fate."""
 
     operation: str
@@ -22,13 +31,13 @@ class Run:
 
 def compare(
     reference: str, hypothesis: str, spellings: Spellings, listed: frozenset[str] = frozenset()
-) -> tuple[dict[str, int], list[Run]]:
+) -> tuple[dict[str, int], list[Chunk]]:
     """The counts and the word alignment of two normalised texts."""
     words = jiwer.process_words(reference, hypothesis)
     characters = jiwer.process_characters(reference, hypothesis)
     lenient = jiwer.process_words(spellings.lenient(reference), spellings.lenient(hypothesis))
-    runs = list(_runs(words))
-    culture = [run.operation for run in runs for word in run.reference if without_accents(word) in listed]
+    chunks = list(_chunks(words))
+    culture = [chunk.operation for chunk in chunks for word in chunk.reference if without_accents(word) in listed]
     counts = {
         "words": words.hits + words.substitutions + words.deletions,
         "hits": words.hits,
@@ -42,12 +51,12 @@ def compare(
         "culture_words": len(culture),
         "culture_hits": culture.count("hit"),
     }
-    return counts, runs
+    return counts, chunks
 
 
-def _runs(words: jiwer.WordOutput) -> Iterator[Run]:
+def _chunks(words: jiwer.WordOutput) -> Iterator[Chunk]:
     for chunk in words.alignments[0]:
-        yield Run(
+        yield Chunk(
             OPERATIONS[chunk.type],
             words.references[0][chunk.ref_start_idx : chunk.ref_end_idx],
             words.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx],
@@ -71,3 +80,25 @@ def rates(counts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         "wer_lenient": percent(counts["lenient_errors"], counts["lenient_words"]),
         "culture_recall": percent(counts["culture_hits"], counts["culture_words"]),
     }
+
+
+def has_credits(reference: str, hypothesis: str) -> bool:
+    return bool(set(CREDITS.findall(hypothesis)) - set(CREDITS.findall(reference)))
+
+
+def has_loop(reference: str, hypothesis: str) -> bool:
+    """A phrase repeats over twice as often as any of its length in the lyrics, or a syllable runs on as one word."""
+    sung, heard = reference.split(), hypothesis.split()
+    if max(map(len, heard), default=0) > max(LONGEST_WORD, 2 * max(map(len, sung), default=0)):
+        return True
+    sung_ids, heard_ids = (np.unique(words, return_inverse=True)[1] for words in (sung, heard))
+    for length in range(1, LONGEST_PHRASE + 1):
+        repeats = _most_repeats(heard_ids, length)
+        if repeats >= max(FEWEST_REPEATS, FEWEST_WORDS / length) and repeats > 2 * _most_repeats(sung_ids, length):
+            return True
+    return False
+
+
+def _most_repeats(words: np.ndarray, length: int) -> int:
+    echoes = (words[length:] == words[:-length]).tobytes()
+    return 1 + max(map(len, echoes.split(b"\0"))) // length

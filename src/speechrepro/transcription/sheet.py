@@ -1,18 +1,20 @@
-"""The sheet of recordings: read, checked as a whole, and with its totals derived."""
+"""The sheet of recordings and its Audacity label tracks: read, checked as a whole, and with the totals derived."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from speechrepro.core.audio import Recording, inspect_recordings
+from speechrepro.core.audio import Recording, check_recording
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
+from speechrepro.core.inputs import FileCache, Input
+from speechrepro.core.progress import progress
 from speechrepro.core.tables import Table, read_table
-from speechrepro.core.tables.text import fold
-from speechrepro.transcription.labels import lament_share
+from speechrepro.core.tables.text import fold, read_text
 
 PARTS = {"AQ": ("AQ_w", "AQ_i", "AQ_b", "AQ_o"), "IB": ("IB_guitar", "IB_percussion", "IB_jaleos", "IB_others")}
 LABELS = "quejios_labels"
@@ -27,35 +29,45 @@ NOT_ANNOTATED = ("", "na", "n/a", "#n/a", "-")
 ROUNDING = 0.01
 MAX_RECORDINGS = 50_000
 
+LAMENT = ("quejio", "quejios", "quejido", "lament", "ay")
+VOICE = ("voice", "voz", "cante", "vocal", "vocals")
+LABEL_LINE = re.compile(r'"?(\d+(?:[.,]\d+)?)"?[\s;]+"?(\d+(?:[.,]\d+)?)"?[\s;]*"?(.*?)"?[\s;]*')
+SLACK_SECONDS = 1.0
+
+Span = tuple[float, float]
+
 
 @dataclass(frozen=True)
 class Sheet:
     """Both frames are indexed by row number.
 
     `songs` has file_name, path, transcription, seconds and sha256. `features` has a float column for each numeric
-    feature and a text column for each other one, with NaN where a song is not annotated.
+    feature and a text column for each other one, with NaN where a song is not annotated. `audio` and `label_tracks`
+    are the files that the rows name, in their order.
     """
 
     songs: pd.DataFrame
     features: pd.DataFrame
-    label_tracks: list[str]
+    audio: list[Input]
+    label_tracks: list[Input]
 
 
-def read_sheet(path: PathLike, audio_cache: PathLike) -> Sheet:
+def read_sheet(path: PathLike, files: FileCache) -> Sheet:
     """Raises one InputError with every problem in the sheet, its audio and its label tracks."""
     table = read_table(path, REQUIRED, OPTIONAL)
     if len(table.frame) > MAX_RECORDINGS:
         raise InputError(f"{path}: more than the limit of {MAX_RECORDINGS:,} recordings")
     further = [name for name in table.frame if name not in (*REQUIRED, *OPTIONAL)]
     table.frame = table.frame.assign(**{name: "" for name in OPTIONAL if name not in table.frame})
-    songs = _songs(table, audio_cache)
+    recordings = _recordings(table, files)
+    seconds = pd.Series({row: recording.seconds for row, recording in recordings.items()}, table.frame.index, float)
     labelled = replace(table, frame=table.frame[table.frame[LABELS] != ""]).paths(LABELS)
     features = {
         **_total_and_parts(table, "AQ", highest_part=2),
         "CSl": table.numbers("CSl", 0, 1),
         **_total_and_parts(table, "IB", highest_part=5),
         "palo": _levels(table.frame["palo"]),
-        "quejios": _quejios(table, labelled, songs["seconds"]),
+        "quejios": _quejios(table, labelled, seconds.fillna(np.inf)),
         "region": _levels(table.frame["region"]),
         "sex": _sex(table),
         **{name: table.numbers(name) if table.looks_numeric(name) else _levels(table.frame[name]) for name in further},
@@ -63,21 +75,24 @@ def read_sheet(path: PathLike, audio_cache: PathLike) -> Sheet:
     if "all" in further:
         table.problems.append(f"{path}: rename the column `all`, which the tables use for all recordings together")
     table.check()
-    return Sheet(songs, pd.DataFrame(features), sorted(set(labelled)))
+    audio = [recording.file for recording in recordings.values()]
+    songs = table.frame[list(REQUIRED)].assign(
+        path=[str(file.path) for file in audio], seconds=seconds, sha256=[file.identity for file in audio]
+    )
+    return Sheet(songs, pd.DataFrame(features), audio, [files.file(track) for track in labelled])
 
 
-def _songs(table: Table, audio_cache: PathLike) -> pd.DataFrame:
+def _recordings(table: Table, files: FileCache) -> dict[int, Recording]:
+    """By row. A row whose audio is unusable gets a complaint in its place."""
     paths = table.paths("file_name")
     table.unique("file_name", paths.map(os.path.normpath))
-    named = paths[table.frame["file_name"] != ""]
-    found = dict(zip(named.index, inspect_recordings(named, audio_cache), strict=True))
-    for row, recording in found.items():
-        if recording.problem:
-            table.complain(row, recording.problem)
-    audio = [found.get(row, Recording()) for row in paths.index]
-    return table.frame[list(REQUIRED)].assign(
-        path=paths, seconds=[a.seconds for a in audio], sha256=[a.sha256 for a in audio]
-    )
+    recordings = {}
+    for row, path in progress(list(paths[table.frame["file_name"] != ""].items()), "checking audio"):
+        try:
+            recordings[row] = check_recording(path, files)
+        except InputError as error:
+            table.complain(row, str(error))
+    return recordings
 
 
 def _whole_numbers(table: Table, column: str, highest: int) -> pd.Series:
@@ -111,7 +126,7 @@ def _quejios(table: Table, label_tracks: pd.Series, seconds: pd.Series) -> pd.Se
         return typed
     for row, track in label_tracks.items():
         try:
-            share = lament_share(track, seconds[row] or np.inf)
+            share = lament_share(track, seconds[row])
         except InputError as error:
             for problem in error.problems:
                 table.complain(row, problem)
@@ -137,3 +152,40 @@ def _sex(table: Table) -> pd.Series:
     for row, cell in cells[sexes.isna() & ~cells.str.lower().isin(NOT_ANNOTATED)].items():
         table.complain(row, f"`sex` is {cell!r}; write male, female or mix")
     return sexes.astype("str")
+
+
+def lament_share(path: PathLike, seconds: float = float("inf")) -> float:
+    """The share of sung time that is lament, from the label track of a song that lasts `seconds`.
+
+    Laments count as sung time, whether or not they lie inside a voice label.
+    """
+    spans: dict[tuple[str, ...], list[Span]] = {LAMENT: [], VOICE: []}
+    problems = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        match = LABEL_LINE.fullmatch(line.strip()[:500])
+        if not line.strip() or line.startswith("\\") or (match and match[3].startswith("#")):
+            continue  # Audacity writes a label's frequency range on a line that starts with a backslash
+        if not match:
+            problems.append(f"{path}, line {number}: not a start, an end and a label with tabs between them")
+            continue
+        start, end = (float(time.replace(",", ".")) for time in match.group(1, 2))
+        kind = next((names for names in spans if fold(match[3]).rstrip("_0123456789") in names), None)
+        if kind is None:
+            problems.append(f"{path}, line {number}: label {match[3]!r} is not `voice`, `quejio` or a # comment")
+        elif end <= start:
+            problems.append(f"{path}, line {number}: the label must end after it starts")
+        elif end > seconds + SLACK_SECONDS:
+            problems.append(f"{path}, line {number}: the label ends at {end:g} s, and the recording at {seconds:.1f} s")
+        else:
+            spans[kind].append((start, end))
+    if problems or not spans[VOICE]:
+        raise InputError(*problems or [f"{path}: no `voice` label, so the sung time is unknown"])
+    return _covered(spans[LAMENT]) / _covered(spans[LAMENT] + spans[VOICE])
+
+
+def _covered(spans: list[Span]) -> float:
+    total = reached = 0.0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total

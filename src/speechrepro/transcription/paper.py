@@ -1,0 +1,5 @@
+"""The study at joancg.github.io defines a sheet of features. It publishes no figures, and makes no claims."""
+
+from speechrepro.report.paper import Paper
+
+PAPER = Paper("transcription", "Whisper on flamenco")

@@ -1,0 +1,144 @@
+"""From a sheet and its transcripts to the study's tables."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from speechrepro.core.files import digest
+from speechrepro.core.inputs import Input
+from speechrepro.core.items import Items
+from speechrepro.core.outputs import write_table
+from speechrepro.core.progress import progress
+from speechrepro.core.worker import Work
+from speechrepro.transcription.decoding import read_transcripts
+from speechrepro.transcription.degradation import ORIGINAL
+from speechrepro.transcription.demo import SHEET
+from speechrepro.transcription.effects import effect_table
+from speechrepro.transcription.groups import metric_table
+from speechrepro.transcription.scoring import Chunk, compare, has_credits, has_loop, rates
+from speechrepro.transcription.sheet import Sheet, read_sheet
+from speechrepro.transcription.text import (
+    Spellings,
+    culture_share,
+    normalise,
+    read_spellings,
+    read_word_list,
+    spells_numbers,
+)
+
+CONFUSIONS_PER_MODEL = 100
+ALIGNMENT_COLUMNS = ["model", "file_name", "position", "operation", "reference", "hypothesis"]
+Alignments = dict[tuple[str, str], list[Chunk]]
+
+
+def write_tables(
+    work: Work,
+    files: Mapping[str, Input],
+    models: Sequence[tuple[str, str]],
+    conditions: Sequence[tuple[str, str]],
+    study: Mapping[str, Any],
+) -> None:
+    """Score each model's `transcripts`, and write the study's tables.
+
+    files: `spellings`, and where the run has them, `word_list`, `sheet`, and the `audio` and `label_tracks` it names.
+    models: the name and identity of each, in the order of `transcripts`.
+    conditions: the name of each, and the unit of its strength.
+    study: the config's section, for the settings that score and those that the provenance shows.
+    """
+    language = study["language"]
+    sheet_file = files.get("sheet") or work.files.file(work.input("demo") / SHEET)
+    sheet = read_sheet(sheet_file.path, work.files)
+    spellings = read_spellings(files["spellings"].path, language)
+    listed = read_word_list(files["word_list"].path, language) if "word_list" in files else frozenset()
+    decoded = {name: Items(folder) for (name, _), folder in zip(models, work.input("transcripts"), strict=True)}
+    transcripts = pd.concat(read_transcripts(items).assign(model=name) for name, items in decoded.items())
+    tables = analyse(sheet, transcripts, dict(conditions), language, spellings, listed, study["bootstrap"])
+    facts = _provenance(study, sheet, {**files, "sheet": sheet_file})
+    for name, identity in models:
+        facts |= {f"{name} identity": identity, f"{name} arithmetic": decoded[name].arithmetic}
+    tables["transcription_provenance"] = pd.DataFrame({"item": list(facts), "value": list(facts.values())})
+    for name, table in tables.items():
+        write_table(table, work.output / "tables" / f"{name}.csv")
+
+
+def analyse(
+    sheet: Sheet,
+    transcripts: pd.DataFrame,
+    conditions: Mapping[str, str],
+    language: str,
+    spellings: Spellings,
+    listed: frozenset[str],
+    draws: int,
+) -> dict[str, pd.DataFrame]:
+    """`transcripts` has a hypothesis for each model, condition and sha256. `conditions` gives each one's unit."""
+    songs, features = sheet.songs, sheet.features.copy()
+    references = [normalise(text, language) for text in songs["transcription"]]
+    if listed:
+        features["CSl"] = features["CSl"].fillna(pd.Series([culture_share(r, listed) for r in references], songs.index))
+    heard = transcripts.set_index(["model", "condition", "sha256"])["hypothesis"].to_dict()
+    models = list(transcripts["model"].unique())
+    counts, recordings = {}, []
+    alignments: Alignments = {}
+    for model, condition in progress([(m, c) for m in models for c in conditions], "scoring"):
+        written = [heard[model, condition, sha256] for sha256 in songs["sha256"]]
+        pairs = list(zip(references, (normalise(text, language) for text in written), strict=True))
+        counted, chunks = zip(*(compare(*pair, spellings, listed) for pair in pairs), strict=True)
+        counts[model, condition] = pd.DataFrame(counted, songs.index)
+        if condition == ORIGINAL:
+            alignments |= {(model, name): aligned for name, aligned in zip(songs["file_name"], chunks, strict=True)}
+        columns = {"model": model, "condition": condition, "file_name": songs["file_name"]}
+        columns |= {**rates(counts[model, condition]), "hypothesis": written, **counts[model, condition]}
+        columns |= {"loop": [has_loop(*pair) for pair in pairs], "credits": [has_credits(*pair) for pair in pairs]}
+        recordings.append(pd.DataFrame(columns))
+    wers = {model: pd.Series(rates(counts[model, ORIGINAL])["wer"], songs.index) for model in models}
+    return {
+        "transcription": metric_table(counts, features, draws, conditions),
+        "recordings": pd.concat(recordings),
+        "transcription_effects": effect_table(wers, features),
+        "transcription_confusions": _confusions(alignments),
+        "transcription_alignments": _alignments(alignments),
+        "transcription_features": songs[["file_name"]].join(features),
+    }
+
+
+def _confusions(alignments: Alignments) -> pd.DataFrame:
+    counted: dict[str, Counter] = {model: Counter() for model, _ in alignments}
+    for (model, _), chunks in alignments.items():
+        for chunk in chunks:
+            if chunk.operation == "substitution":
+                counted[model].update(zip(chunk.reference, chunk.hypothesis, strict=True))
+    rows = [(model, *pair, n) for model in counted for pair, n in counted[model].most_common(CONFUSIONS_PER_MODEL)]
+    return pd.DataFrame(rows, columns=["model", "reference", "hypothesis", "count"])
+
+
+def _alignments(alignments: Alignments) -> pd.DataFrame:
+    rows = [
+        (model, name, position, chunk.operation, " ".join(chunk.reference), " ".join(chunk.hypothesis))
+        for (model, name), chunks in alignments.items()
+        for position, chunk in enumerate(chunks)
+    ]
+    return pd.DataFrame(rows, columns=ALIGNMENT_COLUMNS)
+
+
+def _provenance(study: Mapping[str, Any], sheet: Sheet, files: Mapping[str, Input]) -> dict[str, object]:
+    language, decoding = study["language"], {**study["decoding"], "seed": study["seed"]}
+    return {
+        "synthetic": str(study["sheet"] == "demo").lower(),
+        "sheet": study["sheet"],
+        "sheet sha256": files["sheet"].identity,
+        "recordings": len(sheet.songs),
+        "audio seconds": round(sheet.songs["seconds"].sum()),
+        "audio digest": digest(sorted(sheet.songs["sha256"])),
+        "engine": study["engine"],
+        "language": "detected for each recording" if study["detect_language"] else language,
+        **{name.replace("_", " "): str(decoding[name]) for name in sorted(decoding)},
+        "voice activity detection": "off",
+        "numbers": f"spelled out in {language}" if spells_numbers(language) else f"left as digits: no {language} rules",
+        "spelling table": study["spellings"] or "the shipped one",
+        "spelling table sha256": files["spellings"].identity,
+        "word list": study["word_list"] or "none",
+        **({"word list sha256": files["word_list"].identity} if "word_list" in files else {}),
+        "bootstrap draws": study["bootstrap"],
+    }

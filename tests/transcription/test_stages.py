@@ -1,0 +1,65 @@
+"""Each versioned stage's output on a tiny input, with the real voice and whisper-tiny."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from speechrepro.core.audio import read_audio, write_wav
+from speechrepro.core.items import Items
+from speechrepro.core.outputs import read_output
+from speechrepro.models.voices import find_voice, load_voice
+from speechrepro.report.results import Results
+from speechrepro.transcription.decoding import read_transcripts
+from speechrepro.transcription.degradation import degrade
+from speechrepro.transcription.demo import VOICE
+from speechrepro.transcription.plan import DECODE, DEMO
+from speechrepro.transcription.report import section
+
+
+@pytest.fixture(scope="module")
+def lab(make_lab, tmp_path_factory):
+    lab = make_lab(tmp_path_factory.mktemp("demo"), ["transcription"])
+    lab.tables = Results(lab.run("transcription").glob("tables/*.csv"))
+    return lab
+
+
+@pytest.fixture(scope="module")
+def demo(lab):
+    return lab.make(lab.plan("transcription").tables.inputs["demo"])
+
+
+def test_the_demo_hears_its_verses_and_says_that_they_are_synthetic(lab):
+    cer = lab.tables["recordings"].query("file_name == 'verse-01.wav'").set_index("condition")["cer"]
+    assert cer["original"] < min(50, cer["white_noise:10"])
+    assert section(lab.tables).synthetic
+    assert lab.tables["transcription_effects"]["note"].str.startswith("too few recordings").all()
+
+
+def test_a_transcript_is_the_same_in_another_run_with_other_company(lab, demo, make_lab, tmp_path):
+    own = make_lab(tmp_path, ["transcription"])
+    own.config["transcription"] |= {"sheet": str(demo / "sheet.csv"), "degradations": {}}
+    alone = read_output(own.run("transcription") / "tables/recordings.csv")
+    assert list(alone["hypothesis"]) == list(lab.tables["recordings"].query("condition == 'original'")["hypothesis"])
+
+
+def test_demo(demo, golden):
+    waves = [read_audio(file) for file in sorted(demo.glob("*.wav"))]
+    sounds = [[len(wave), np.std(wave), np.std(np.diff(wave))] for wave in waves]
+    rows = (demo / "sheet.csv").read_text("utf-8").splitlines()[1:]
+    golden(DEMO, dict(zip(rows, sounds, strict=True)), rtol=0.02)
+
+
+@pytest.mark.usefixtures("demo")  # which downloads the voice and the model
+def test_decode(make_lab, tmp_path, golden):
+    """Clear English, which is heard alike in any arithmetic. The degradations share this stage's version."""
+    lab = make_lab(tmp_path, ["transcription"])
+    voice = load_voice(find_voice("piper", VOICE, lab.context().inputs), "cpu", 1)
+    write_wav(voice.speak("The old man walked slowly down to the river."), tmp_path / "one.wav")
+    (sheet := tmp_path / "sheet.csv").write_text("file_name,transcription\none.wav,river\n")
+    lab.config["transcription"] |= {"sheet": str(sheet), "language": "en", "degradations": {"white_noise": [40]}}
+    items = Items(lab.make(*lab.plan("transcription").tables.upstream("transcripts")))
+    wave = (0.1 * np.sin(np.arange(16_000) ** 1.1)).astype(np.float32)
+    degraded = {name: degrade(wave, f"{name}:5", 0) for name in ("white_noise", "clicks", "background", "clipping")}
+    summaries = {name: [np.std(each - wave), each @ np.linspace(0, 1, len(each))] for name, each in degraded.items()}
+    golden(DECODE, {**Counter(read_transcripts(items)["hypothesis"]), **summaries})
