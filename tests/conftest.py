@@ -137,7 +137,9 @@ def golden():
             assert os.environ.get("UPDATE_GOLDEN"), f"{stage.name} has a new version: run `make fingerprints`"
             write_json(kept := {"version": stage.version, "values": values}, file)
         expected, found = (dict(_leaves(each)) for each in (kept["values"], values))
-        assert found == pytest.approx(expected, rel=rtol, abs=atol, nan_ok=True), (
+        numbers = {name: each for name, each in expected.items() if type(each) in (int, float)}
+        close = {name: pytest.approx(each, rel=rtol, abs=atol, nan_ok=True) for name, each in numbers.items()}
+        assert found == expected | close, (
             f"the output of {stage.name} has moved. If that is meant, raise its version and run `make fingerprints`"
         )
 

@@ -208,7 +208,7 @@ def test_a_large_sheet_is_cut_into_parts_and_one_more_song_is_one_job(lab, sheet
 
 
 def test_a_folder_is_sized_by_its_config_and_an_unknown_hub_name_as_the_largest(lab):
-    lab.study["models"] += ["base/whisper-flamenco"]
+    lab.study["models"] += ["base/whisper-database"]
     sizes = [job.settings["model"].parameters for job in lab.plan("transcription").tables.upstream()]
     assert sizes == pytest.approx([769e6, 1550e6], rel=0.02)
 

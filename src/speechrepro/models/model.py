@@ -21,7 +21,7 @@ TOKENS_PER_SECOND = 4  # of text, for a second of it spoken
 # Transformer blocks and width by the usual words of a hub name. The first match counts, and the last is the default.
 WHISPER_SHAPES = {"large": (32, 1280), "medium": (24, 1024), "small": (12, 768), "base": (6, 512), "tiny": (4, 384)}
 WHISPER_SHAPES |= {"": (32, 1280)}
-SHAPES = {r"-2b\b": (48, 1920), r"-1b\b|xlarge": (48, 1280), "large": (24, 1024), "distil|tiny": (6, 768)}
+SHAPES = {r"2b\b": (48, 1920), r"1b\b|xlarge": (48, 1280), "large": (24, 1024), "distil|tiny": (6, 768)}
 SHAPES |= {"base|small": (12, 768), "": (24, 1024)}
 
 
@@ -130,10 +130,10 @@ def read_settings(folder: Path, name: str = "config.json") -> dict[str, Any]:
 
 def guess_settings(hub_name: str, is_whisper: bool = False) -> dict[str, Any]:
     """Stands in for the config.json of a model that is not downloaded, so that a dry run can estimate its cost."""
-    name = hub_name.partition("@")[0].rpartition("/")[2].lower()
+    name = hub_name.partition("@")[0].rpartition("/")[2].lower().replace("_", "-")
     is_whisper = is_whisper or "whisper" in hub_name.lower()
     shapes = WHISPER_SHAPES if is_whisper else SHAPES
-    blocks, width = next(shape for pattern, shape in shapes.items() if re.search(pattern, name))
+    blocks, width = next(shape for words, shape in shapes.items() if not words or re.search(rf"\b(?:{words})", name))
     if not is_whisper:
         return {"model_type": name, "num_hidden_layers": blocks, "hidden_size": width}
     sizes = {"encoder_layers": blocks, "decoder_layers": 4 if "turbo" in name else blocks, "d_model": width}
