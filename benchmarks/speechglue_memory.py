@@ -6,6 +6,7 @@ import multiprocessing
 import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -65,7 +66,8 @@ def probe(folder, count):
 
 
 def peak_gigabytes(work, folder, count):
-    work(folder, count)
+    with redirect_stdout(None):
+        work(folder, count)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

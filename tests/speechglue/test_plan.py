@@ -128,6 +128,7 @@ def test_every_problem_is_listed_at_once(plan, tmp_path):
         ({"kind": "speech"}, {"config.json": '{"model_type": "bert"}'}, "a bert model is not one of"),
         ({"kind": "speech"}, {"config.json": '{"model_type": '}, "not a JSON object"),
         ({"kind": "text"}, {"config.json": '{"model_type": "bert"}'}, "no tokenizer"),
+        ({"kind": "speech"}, {"config.json": '{"model_type": "exhubert"}'}, "for retrieval only"),
         (
             {"kind": "random", "normalize": True},
             {"config.json": '{"model_type": "wavlm"}', "preprocessor_config.json": '{"sampling_rate": 8000}'},
