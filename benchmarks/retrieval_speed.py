@@ -8,10 +8,9 @@ from pathlib import Path
 from harness import compare
 from retrieval_planted import DESIGNS, cpu_seconds, figure, planted_panel
 
-from speechrepro.retrieval.pairs import Sampling, calibrate_side
-from speechrepro.retrieval.requests import ask, pose
-from speechrepro.retrieval.sides import EVALUATION
-from speechrepro.retrieval.training import Recipe, Trainer
+from speechrepro.retrieval.composers.training import Hyperparameters, Trainer
+from speechrepro.retrieval.queries import build_queries, make_batch
+from speechrepro.retrieval.splits import EVALUATION, PairSampling, calibrate
 
 RELCAL = Path(__file__).parents[2] / "shared/relcal"
 UPDATES = 1000
@@ -28,16 +27,17 @@ def run_command(*arguments: object) -> tuple[float, float]:
 
 
 def time_updates(plain) -> None:
-    panel, sides = planted_panel("msp_podcast")
-    side = panel[sides == EVALUATION]
-    requests, fits = ask(side, DESIGNS["msp_podcast"]), calibrate_side(side, Sampling(200_000, 0, None), [1.0])[0]
+    panel, subsets = planted_panel("msp_podcast")
+    utterances = panel[subsets == EVALUATION]
+    queries = build_queries(utterances, DESIGNS["msp_podcast"])
+    fits = calibrate(utterances, PairSampling(200_000, 0, None), [1.0])[0]
     plain.update_seconds(16, updates=3)
     for width in (16, 64):
         baseline = cpu_seconds(lambda: plain.update_seconds(width)) / 100  # noqa: B023
         # The paper trains on two conditions; the plain update computes all four either way.
         for model, conditions in (("deepsets", 2), ("deepsets_r", 2), ("deepsets", 4), ("deepsets_r", 4)):
-            queries = pose(requests[requests.sizes == conditions], side, fits, "full_state")
-            trainer = Trainer(Recipe(model, width, 0.001, 0.01, 0), queries)
+            batch = make_batch(queries[queries.sizes == conditions], utterances, fits, "full_state")
+            trainer = Trainer(Hyperparameters(model, width, 0.001, 0.01, 0), batch)
             trainer.update()
             ours = cpu_seconds(lambda: [trainer.update() for _ in range(UPDATES)]) / UPDATES  # noqa: B023
             compare(f"{model} update, width {width}, {conditions} conditions", baseline=baseline, ours=ours, goal=10)

@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
 
-from speechrepro.core.files import write_json
-from speechrepro.retrieval.journal import write_arrays
-from speechrepro.retrieval.pairs import Sampling, calibrate_side
-from speechrepro.retrieval.queries import Conditions, Queries
-from speechrepro.retrieval.sides import Side
+from speechrepro.retrieval import plan
+from speechrepro.retrieval.ranking import Conditions, QueryBatch
+from speechrepro.retrieval.splits import PairSampling, Split, Utterances, calibrate
+from tests.retrieval.layouts import Layouts, small_encoder
 
 
 @pytest.fixture
-def planted_side():
+def planted():
     """Speakers with noisy voices, and noisy predictions of their labels."""
 
     def make(speakers=12, utterances=6, attributes=("pitch", "rate"), pools=1, seed=0):
@@ -17,13 +16,12 @@ def planted_side():
         codes = np.repeat(np.arange(speakers), utterances)
         voices = generator.normal(size=(speakers, 8))[codes] + generator.normal(size=(len(codes), 8))
         labels = generator.normal(size=(len(codes), len(attributes)))
-        return Side(
+        return Utterances(
             attributes=np.array(["speaker", *attributes]),
             thresholds=np.full(len(attributes), 0.5),
-            utterances=np.array([f"u{number}" for number in range(len(codes))]),
             speakers=codes,
             pools=codes % pools,
-            voices=(voices / np.linalg.norm(voices, axis=1, keepdims=True)).astype(np.float32),
+            speaker_vectors=(voices / np.linalg.norm(voices, axis=1, keepdims=True)).astype(np.float32),
             predicted=labels + 0.7 * generator.normal(size=labels.shape),
             labels=labels,
         )
@@ -32,26 +30,54 @@ def planted_side():
 
 
 @pytest.fixture
-def split_files(planted_side, tmp_path):
-    """The scores and calibration of one split, with ten speakers on each side."""
-    panel = planted_side(speakers=30, pools=2)
-    sides = np.repeat(["fitting", "calibration", "evaluation"], 60)
-    names = {
-        "speaker_names": np.array([f"s{code}" for code in range(30)]),
-        "pool_names": np.array(["f", "m"]),
-        "paths": np.char.add(panel.utterances, ".wav"),
+def split(planted):
+    """With ten speakers in each subset."""
+    panel, subsets = planted(speakers=30, pools=2), np.repeat(["fitting", "calibration", "evaluation"], 60)
+    return Split(panel, subsets, calibrate(panel[subsets == "calibration"], PairSampling(10_000, 1, None), [1.0])[0])
+
+
+@pytest.fixture
+def after_split(split, make_lab, tmp_path):
+    """Runs a stage on `split`, in the store of this `name`. Gives the job and its result's folder."""
+
+    def run(stage, settings, name="lab", inputs=None, **more):
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        lab = make_lab(folder, ["retrieval"])
+        context = lab.context()
+        result = context.stores.result(calibrated := context.job(plan.CALIBRATE))
+        if result.record() is None:
+            split.save(folder / "planted")
+            result.folder.parent.mkdir(parents=True)
+            result.commit(folder / "planted", {"shards": {}})
+        job = context.job(stage, settings=settings, inputs={"split": calibrated, **(inputs or {})}, **more)
+        return job, lab.make(job)
+
+    return run
+
+
+@pytest.fixture
+def lab(make_lab, tmp_path):
+    """A corpus `mine` in a table, a small random encoder, and two composers that train for one epoch."""
+    lab, encoder = make_lab(tmp_path, ["retrieval"]), str(small_encoder(tmp_path / "model"))
+    lab.corpus = Layouts(tmp_path).table(speakers=18, utterances=6) | {
+        "panel": {"speakers": 6, "utterances": 6},
+        "speaker_encoder": {"model": encoder, "layer": 1},
+        "attribute_encoder": {"model": encoder},
+        "seeds": [1, 2],
     }
-    folder = tmp_path / "retrieval/planted/split-main"
-    write_arrays(vars(panel) | names | {"sides": sides}, folder / "scores.npz")
-    fits = calibrate_side(panel[sides == "calibration"], Sampling(10_000, 1, None), [1.0])[0]
-    write_json(fits, folder / "calibration.json")
-    write_json({"planted": ["main"]}, tmp_path / "retrieval/index.json")
-    return folder / "scores.npz", folder / "calibration.json"
+    grid = {"widths": [16], "rates": [0.003], "epochs": [1]}
+    lab.config["retrieval"] = {
+        "experiments": ["budgets"],
+        "budgets": [1],
+        "selection": grid,
+        "corpora": {"mine": lab.corpus},
+    }
+    return lab
 
 
 @pytest.fixture
 def random_queries():
-    """Queries with pools of different sizes, different active attributes, and probabilities of exactly 0 and 1."""
+    """QueryBatch with pools of different sizes, different active attributes, and probabilities of exactly 0 and 1."""
 
     def make(count=7, attributes=4, candidates=60, seed=0):
         generator = np.random.default_rng(seed)
@@ -65,6 +91,6 @@ def random_queries():
             conditions.met[own, :2] = True, False
             conditions.channel[own] = generator.integers(2, size=attributes)
             own[generator.permutation(attributes)[: generator.integers(attributes - 1)]] = 0
-        return Queries(conditions, rows, sizes, np.arange(count) % 3)
+        return QueryBatch(conditions, rows, sizes, np.arange(count) % 3)
 
     return make

@@ -1,27 +1,42 @@
 """Generated corpora in each format's real layout. Each method returns the corpus's section of a config."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
+import torch
+import transformers
 
 from speechrepro.core.audio import write_wav
 
 SUBSETS = ("train-clean-100", "train-clean-360", "dev-clean", "test-clean")
 
 
+def small_encoder(folder, seed=0):
+    """Saves a random WavLM of two blocks."""
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32, "conv_dim": [32] * 7}
+    transformers.WavLMModel(transformers.WavLMConfig(num_hidden_layers=2, **sizes)).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    return folder
+
+
+def edit_table(path, change):
+    frame = pd.read_csv(path, dtype=str)
+    change(frame)
+    frame.to_csv(path, index=False)
+
+
 class Layouts:
-    def __init__(self, folder: Path):
+    def __init__(self, folder):
         self.folder, self.generator = folder, np.random.default_rng(0)
 
-    def _record(self, path: Path, speaker: int, *levels: float) -> None:
+    def _record(self, path, speaker, *levels):
         """Tones that tell the speaker, and others as loud as each level from 0 to 1."""
         times = np.arange(2400) / 16_000
         tones = [(1, 150 + 31 * speaker), *((level, 2500 + 900 * place) for place, level in enumerate(levels))]
         wave = sum(level * np.sin(2 * np.pi * hertz * times) for level, hertz in tones)
         write_wav(0.15 * wave + 0.02 * self.generator.normal(size=len(times)), path)
 
-    def msp_podcast(self, speakers: int, utterances: int, old: bool = False) -> dict:
+    def msp_podcast(self, speakers, utterances, old=False):
         root, rows = self.folder / ("msp-old" if old else "msp"), []
         development, audio = ("Validation", "Audio") if old else ("Development", "Audios")
         people = [(str(n), "Train" if n < speakers else development) for n in range(2 * speakers)]
@@ -36,7 +51,7 @@ class Layouts:
         pd.DataFrame(rows, columns=columns).to_csv(labels, index=False)
         return {"format": "msp_podcast", "root": str(root)}
 
-    def libritts_p(self, speakers: int, utterances: int) -> dict:
+    def libritts_p(self, speakers, utterances):
         """Every speaker also has a row of each unusable kind. Speaker 900 is excluded, and 901 is in another subset."""
         root, rows = self.folder / "LibriTTS_R", []
         for speaker in [*range(speakers), 900, 901]:
@@ -59,7 +74,7 @@ class Layouts:
             "excluded_speakers": str(excluded),
         }
 
-    def table(self, speakers: int, utterances: int) -> dict:
+    def table(self, speakers, utterances):
         root, rows = self.folder / "table", []
         for speaker, take in np.ndindex(speakers, utterances):
             name, levels = f"{speaker:03}_{take}", self.generator.random(2).round(4)

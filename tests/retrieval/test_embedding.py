@@ -1,16 +1,17 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 import transformers
 
-from speechrepro.core.audio import inspect_recording, read_audio, write_wav
+from speechrepro.core.audio import read_audio, write_wav
 from speechrepro.core.errors import InputError
-from speechrepro.core.outputs import write_table
+from speechrepro.core.files import file_sha256
+from speechrepro.core.inputs import FileCache
+from speechrepro.core.items import Items
+from speechrepro.core.worker import Work
+from speechrepro.models.encoders import find_encoder
 from speechrepro.retrieval import embedding
-from speechrepro.retrieval.journal import read_arrays
-from speechrepro.retrieval.readouts import fit_readouts
-from speechrepro.retrieval.sides import read_out
+from speechrepro.retrieval.plan import EMBED
 
 
 @pytest.fixture
@@ -24,62 +25,67 @@ def model(tmp_path):
 
 
 @pytest.fixture
-def embed(model, tmp_path, monkeypatch):
-    """Embeds six recordings, the last shorter than the model's window, in several batches."""
-    monkeypatch.setitem(embedding.SECONDS_PER_BATCH, "cpu", 0.6)
+def embed(model, make_lab, tmp_path):
+    """[recording, layer, width] from the store of this `name`. The last of six is shorter than the model's window."""
     paths = [tmp_path / f"{number}.wav" for number in range(6)]
     for path, samples in zip(paths, (4000, 9000, 3000, 5000, 8000, 100), strict=True):
         write_wav(np.random.default_rng(samples).normal(0, 0.1, samples), path)
-    write_table(pd.DataFrame(vars(inspect_recording(path)) | {"path": path} for path in paths), tmp_path / "panel.csv")
 
-    def run(name, threads=1):
-        step = {"settings": {"folder": str(tmp_path / "model"), "layers": [-1, 1]}, "code": ""}
-        embedding.embed_panel(step, tmp_path / "panel.csv", tmp_path / name, "cpu", threads)
-        return read_arrays(tmp_path / name)["vectors"]
+    def run(name, chosen=range(6), layers=(1, 3), threads=1, parts=1, folder=tmp_path / "model"):
+        (tmp_path / name).mkdir(exist_ok=True)
+        context = make_lab(tmp_path / name, ["retrieval"]).context()
+        encoder, files = find_encoder(str(folder), context.inputs), [paths[number] for number in chosen]
+        settings = {"model": encoder, "layers": layers, "audio": context.inputs.files(tmp_path, files)}
+        job = context.job(EMBED, settings=settings, uses=encoder.code, items=encoder).in_parts(parts)
+        for each in (*job.upstream(), job):
+            Work(each, context.stores, FileCache(tmp_path), "cpu", threads).run()
+        items = Items(context.stores.result(job).folder)
+        return np.array([[items[items.notes.index([file_sha256(file), layer])] for layer in layers] for file in files])
 
     return run
 
 
 def test_vectors_are_the_means_of_transformers_frames(embed, model, tmp_path):
-    vectors = embed("out.npz", threads=2)
+    vectors = embed("lab", threads=2)
     for number in range(5):
         with torch.no_grad():
             output = model(torch.tensor(read_audio(tmp_path / f"{number}.wav"))[None], output_hidden_states=True)
-        expected = torch.cat([output.last_hidden_state, output.hidden_states[1]]).mean(dim=1)
+        expected = torch.cat([output.hidden_states[1], output.last_hidden_state]).mean(dim=1)
         np.testing.assert_allclose(vectors[number], expected, atol=1e-4)
     assert np.isfinite(vectors[5]).all()
 
 
-def test_an_early_layer_stops_the_model_there(model, tmp_path):
-    assert embedding.Embedder(tmp_path / "model", [0, 1], torch.device("cpu")).encoder.layers == 2
+@pytest.mark.parametrize("real", [False, True])
+def test_a_vector_is_the_same_whatever_else_its_job_embeds(real, embed, fetch, tmp_path):
+    folder = fetch("facebook/wav2vec2-base-960h") if real else tmp_path / "model"
+    whole = embed("whole", folder=folder, threads=2)
+    np.testing.assert_array_equal(embed("alone", [3], [1], folder=folder), whole[3:4, :1])
+    np.testing.assert_array_equal(embed("alone", parts=5, folder=folder), whole)
 
 
-@pytest.mark.parametrize("layers", [[4], [-1, 4]])
-def test_a_layer_that_the_model_lacks_is_named(layers, model, tmp_path):
-    with pytest.raises(InputError, match="no layer 4; this model has layers 0 to 3"):
-        embedding.Embedder(tmp_path / "model", layers, torch.device("cpu"))
+def test_an_early_layer_stops_the_model_there(model, make_lab, tmp_path):
+    encoder = find_encoder(str(tmp_path / "model"), make_lab(tmp_path, ["retrieval"]).context().inputs)
+    assert embedding.Embedder(encoder, [0, 1], torch.device("cpu")).encoder.layers == 2
+
+
+@pytest.mark.parametrize("use", ["speaker", "attribute"])
+def test_a_layer_that_the_model_lacks_is_named_before_any_job(use, lab):
+    lab.corpus[f"{use}_encoder"]["layer"] = 3
+    with pytest.raises(InputError, match="no layer 3; this model has layers 0 to 2"):
+        lab.plan("retrieval")
 
 
 def test_an_interrupted_job_resumes_to_the_same_vectors(embed, monkeypatch, capsys):
+    heard = []
+
     def interrupted(path):
-        if path.endswith("4.wav"):
+        heard.append(path)
+        if len(heard) == 5:
             raise InterruptedError
         return read_audio(path)
 
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
         patch.setattr(embedding, "read_audio", interrupted)
-        embed("resumed.npz")
-    np.testing.assert_array_equal(embed("resumed.npz"), embed("unbroken.npz", threads=2))
-    assert "embedding 2 of 6" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("attributes", [1, 3])
-def test_readouts_solve_the_ridge_equations(attributes):
-    generator = np.random.default_rng(0)
-    features, labels = generator.normal(2, 3, (40, 8)).astype(np.float32), generator.normal(size=(40, attributes))
-    voices, predicted = read_out(fit_readouts(features, features, labels, standardize=True), features, features)
-    centred = features - features.mean(axis=0)
-    weights = np.linalg.solve(centred.T @ centred + 10 * np.eye(8), centred.T @ labels)
-    np.testing.assert_allclose(predicted, centred @ weights + labels.mean(axis=0), atol=1e-5)
-    scaled = centred / features.std(axis=0)
-    np.testing.assert_allclose(voices, scaled / np.linalg.norm(scaled, axis=1, keepdims=True), atol=1e-6)
+        embed("resumed")
+    np.testing.assert_array_equal(embed("resumed"), embed("unbroken", threads=2))
+    assert "making 4 of 12 items" in capsys.readouterr().out

@@ -6,9 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, brier_score_loss, log_loss, roc_auc_score
 
-from speechrepro.retrieval.bootstrap import DRAWS, SEED, Bootstrap
+from speechrepro.retrieval.bootstrap import DRAWS, NO_GAIN, SEED, Bootstrap, MeanNaps
 from speechrepro.retrieval.events import auroc, measure_event
-from speechrepro.retrieval.nap_tables import NO_GAIN, Naps
 from speechrepro.retrieval.ranking import normalized_average_precision, speaker_mean
 from speechrepro.retrieval.vocabulary import product_key
 
@@ -85,8 +84,8 @@ def test_intervals_are_paired_and_a_share_of_no_gain_has_none():
     generator = np.random.default_rng(0)
     base, noise = generator.random((2, 1, 3, 1, 1, 20))
     sums = {"sigmoid": base, "intercept_only": base + 0.02, "full_affine": base + noise - noise.mean()}
-    naps = Naps({product_key(name): each for name, each in sums.items()}, np.ones((3, 1, 20)), 2)
-    gain = naps.figure(naps.gain("intercept_only"))
+    naps = MeanNaps({product_key(name): each for name, each in sums.items()}, np.ones((3, 1, 20)), 2)
+    gain = naps.row(naps.gain("intercept_only"))
     assert [gain[key] for key in ("value", "ci_low", "sensitivity_high")] == pytest.approx([2, 2, 2])
     assert naps.recovered()["note"] == NO_GAIN
     assert "ci_low" not in naps.recovered()

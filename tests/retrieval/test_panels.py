@@ -1,29 +1,29 @@
 """Corpora in their real layouts, their panels, and what planning says of a bad one."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from speechrepro.core.downloads import local_folder
+from speechrepro.core.downloads import local_folder, marker_path
 from speechrepro.core.errors import InputError
-from speechrepro.core.outputs import read_output
-from speechrepro.retrieval.corpus_plan import CorpusPlan
-from speechrepro.retrieval.departures import PAPER_GRID, find_departures
-from speechrepro.retrieval.panels import checked_panel, write_panel
-from speechrepro.retrieval.papers import (
+from speechrepro.models.encoders import ecapa
+from speechrepro.retrieval.paper import (
     LIBRITTS_AUDIO,
     LIBRITTS_EXCLUDED,
     LIBRITTS_METADATA,
     LIBRITTS_P_SHA256,
+    PAPER_GRID,
+    find_departures,
     with_defaults,
 )
-from speechrepro.retrieval.paths import Paths
-from speechrepro.retrieval.plan import plan_study
-from tests.retrieval.layouts import SUBSETS, Layouts
+from speechrepro.retrieval.plan import CorpusPlan
+from tests.retrieval.layouts import SUBSETS, Layouts, edit_table, small_encoder
 
 PANEL = {"speakers": 4, "utterances": 4, "references": 1}
 
@@ -34,29 +34,26 @@ def layouts(tmp_path):
 
 
 @pytest.fixture
-def plan(tmp_path):
-    return lambda given: CorpusPlan("mine", {"panel": PANEL} | given, Paths(str(tmp_path / "results")), "downloads")
+def plan(make_lab, tmp_path):
+    lab = make_lab(tmp_path, ["retrieval"])
+    lab.config["downloads"] = str(tmp_path / "downloads")
+
+    def checked(given):
+        with (context := lab.context()).inputs:
+            return CorpusPlan(context, given["format"], {"panel": PANEL} | given)
+
+    return checked
 
 
 @pytest.fixture
-def panel_of(plan, tmp_path):
-    def draw(given):
-        corpus = plan(given)
-        return checked_panel(corpus.layout, corpus.draw, tmp_path / "checks.json")[0]
-
-    return draw
+def panel_of(plan):
+    return lambda given: plan(given).panel.rows
 
 
 def first(count, items, *prefix):
     return sorted(
         sorted(items, key=lambda item: hashlib.sha256("\0".join([*prefix, item]).encode()).hexdigest())[:count]
     )
-
-
-def edit(path, change):
-    frame = pd.read_csv(path, dtype=str)
-    change(frame)
-    frame.to_csv(path, index=False)
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -68,7 +65,7 @@ def test_msp_podcast_panel(old, layouts, panel_of):
             names = [f"MSP-PODCAST_{speaker:0>4}_{take:04}.wav" for take in range(5)]
             expected += [(role, speaker, name) for name in first(4, names, "2026090305", role, "uid")]
     assert list(zip(panel.role, panel.speaker, panel.utterance, strict=True)) == expected
-    assert panel.label_arousal.between(0, 1).all()
+    assert panel.label_0.between(0, 1).all()
 
 
 def test_libritts_p_panel(layouts, panel_of):
@@ -83,7 +80,7 @@ def test_libritts_p_panel(layouts, panel_of):
     assert list(zip(panel.role, panel.pool, panel.utterance, strict=True)) == expected
 
 
-def test_libritts_p_is_read_from_where_its_downloads_land(layouts, panel_of, tmp_path, monkeypatch):
+def test_libritts_p_is_read_from_where_its_downloads_land(layouts, plan, panel_of, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     given = layouts.libritts_p(speakers=12, utterances=4)
     expected = panel_of(given).utterance.tolist()
@@ -92,17 +89,18 @@ def test_libritts_p_is_read_from_where_its_downloads_land(layouts, panel_of, tmp
         os.renames(file, local_folder(source, "downloads") / source.url.rpartition("/")[2])
     for subset, source in zip(SUBSETS, LIBRITTS_AUDIO, strict=True):
         os.renames(f"LibriTTS_R/{subset}", local_folder(source, "downloads") / "LibriTTS_R" / subset)
+    assert plan({"format": "libritts_p"}).panel is None
+    for source in (LIBRITTS_METADATA, LIBRITTS_EXCLUDED, *LIBRITTS_AUDIO):
+        marker_path(source, "downloads").touch()
     assert panel_of({"format": "libritts_p"}).utterance.tolist() == expected
 
 
 def test_a_partial_copy_of_libritts_r_is_a_departure(layouts, plan, tmp_path, monkeypatch):
-    monkeypatch.setattr("speechrepro.retrieval.departures.LIBRITTS_SPEAKERS", 15)
+    monkeypatch.setattr("speechrepro.retrieval.paper.LIBRITTS_SPEAKERS", 15)
     given = layouts.libritts_p(speakers=14, utterances=5)
 
     def departures(**change):
-        corpus = plan(given | change)
-        facts = checked_panel(corpus.layout, corpus.draw, tmp_path / "checks.json")[1]
-        return {row[1:3] for row in find_departures("libritts_p", corpus.settings, PAPER_GRID, facts)}
+        return {(each.setting, each.used) for each in plan(given | change).summary().departures}
 
     whole = departures()
     (tmp_path / "LibriTTS_R/train-clean-100/0/1/0_1_000000_000000.wav").unlink()
@@ -112,15 +110,29 @@ def test_a_partial_copy_of_libritts_r_is_a_departure(layouts, plan, tmp_path, mo
     assert departures(root=str(root)) - whole == expected
 
 
-def test_own_audio_is_watched_while_the_metadata_is_a_download(layouts, plan, tmp_path):
+def test_own_audio_is_checked_before_the_metadata_is_downloaded(layouts, plan, tmp_path):
     given = {"format": "libritts_p", "root": str(tmp_path / "LibriTTS_R")}
     with pytest.raises(InputError, match="no LibriTTS-R audio"):
         plan(given)
     layouts.libritts_p(speakers=4, utterances=1)
-    before = plan(given).panel_settings()
-    assert plan(given).panel_settings() == before
-    shutil.rmtree(tmp_path / "LibriTTS_R/dev-clean")
-    assert plan(given).panel_settings() != before
+    wanted = plan(given).jobs()["panel"].outside_inputs
+    assert {each.source for each in wanted if not each.present} == {LIBRITTS_METADATA, LIBRITTS_EXCLUDED}
+
+
+def test_a_remembered_draw_follows_every_file_that_it_read(layouts, panel_of, tmp_path, monkeypatch):
+    monkeypatch.setattr("speechrepro.core.inputs.SETTLED_SECONDS", -1)
+    given = layouts.libritts_p(speakers=18, utterances=5)
+    before = panel_of(given)
+    with monkeypatch.context() as patch:
+        patch.setattr("speechrepro.retrieval.corpora.read_table", None)
+        patch.setattr("speechrepro.core.inputs.file_sha256", None)
+        pd.testing.assert_frame_equal(panel_of(given), before)
+    Path(before.path.iloc[0]).unlink()
+    assert before.path.iloc[0] not in panel_of(given).path.tolist()
+    Path(given["excluded_speakers"]).write_text(f"900\n{before.speaker.iloc[-1]}")
+    assert before.speaker.iloc[-1] not in panel_of(given).speaker.tolist()
+    edit_table(given["metadata"], lambda frame: frame.replace({"gender": {"F": "W"}}, inplace=True))
+    assert set(panel_of(given).pool) == {"M", "W"}
 
 
 def test_libritts_p_with_decimal_commas_gives_the_same_panel(layouts, panel_of):
@@ -138,39 +150,47 @@ def test_a_recording_copied_into_another_role_is_refused(layouts, panel_of):
         panel_of(given)
 
 
-@pytest.mark.parametrize("local", [False, True])
-def test_planning_knows_ecapa_on_the_hub_and_in_a_folder(local, plan, tmp_path, monkeypatch):
-    monkeypatch.setattr("speechrepro.retrieval.plan.find_spec", lambda name: None)
-    (tmp_path / "hyperparams.yaml").touch()
-    encoder = {"model": str(tmp_path)} if local else {}
-
-    def missing(encoder):
-        study = {"experiments": [], "budgets": [], "corpora": {"mine": {"format": "demo", "speaker_encoder": encoder}}}
-        return plan_study({"retrieval": study, "results": "results", "downloads": "downloads"}).missing_packages
-
-    assert "speechbrain" in missing(encoder)[0]
-    assert not missing({"model": "microsoft/wavlm-base-plus"})
+def test_planning_knows_ecapa_before_its_download(plan, make_lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("speechrepro.models.model.find_spec", lambda name: None)
+    lab = make_lab(tmp_path, ["retrieval"])
+    assert not lab.plan("retrieval").missing_packages
+    lab.config["retrieval"]["corpora"] = {"mine": {"format": "demo"}}
+    assert "speechbrain" in lab.plan("retrieval").missing_packages[0]
     with pytest.raises(InputError, match="takes no `layer`"):
-        plan({"format": "demo", "speaker_encoder": encoder | {"layer": 2}})
+        plan({"format": "demo", "speaker_encoder": {"layer": 2}})
 
 
-def test_a_folder_does_not_pass_for_the_papers_model(plan, tmp_path, monkeypatch):
+def test_planning_knows_ecapa_in_a_folder(plan, tmp_path, monkeypatch):
+    monkeypatch.setattr("speechrepro.models.model.find_spec", lambda name: None)
+    (folder := tmp_path / "ecapa").mkdir()
+    parts = {name: f"!new:{kind}" for name, kind in ecapa.PARTS.items()}
+    parts["mean_var_norm"] += " {norm_type: sentence}"
+    (folder / "hyperparams.yaml").write_text("".join(f"{name}: {value}\n" for name, value in parts.items()))
+    (folder / "embedding_model.ckpt").touch()
+    given = {"format": "demo", "speaker_encoder": {"model": str(folder)}}
+    assert "speechbrain" in plan(given).models["speaker"].missing_packages[0]
+    given["speaker_encoder"]["layer"] = 2
+    with pytest.raises(InputError, match="takes no `layer`"):
+        plan(given)
+
+
+def test_a_folder_does_not_pass_for_the_papers_model(layouts, plan, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "microsoft/wavlm-base-plus").mkdir(parents=True)
-    settings = plan({"format": "libritts_p"}).table_settings()["settings"]
-    assert settings["attribute_encoder"]["model"] == "the folder microsoft/wavlm-base-plus"
+    small_encoder(tmp_path / "microsoft/wavlm-base-plus")
+    departures = {each.setting: each.used for each in plan(layouts.libritts_p(12, 4)).summary().departures}
+    assert departures["attribute encoder"] == "the folder microsoft/wavlm-base-plus"
 
 
-def test_labels_reach_the_panel_file_unrounded(layouts, plan, panel_of, tmp_path):
+def test_labels_reach_later_stages_unrounded(layouts, plan):
     given = layouts.msp_podcast(speakers=4, utterances=4)
-    write_panel(plan(given).panel_settings(), tmp_path / "panel.csv", tmp_path / "panel.json")
-    written = read_output(tmp_path / "panel.csv", ["label_valence"]).label_valence
-    assert list(map(float, written)) == panel_of(given).label_valence.tolist()
+    ratings = pd.read_csv(f"{given['root']}/Labels/labels_consensus.csv").set_index("FileName").EmoVal
+    stored = json.loads(plan(given).panel.content())
+    assert [labels[1] for labels in stored["labels"]] == ((ratings[stored["utterance"]] - 1) / 6).tolist()
 
 
 def test_a_speaker_in_both_msp_splits_is_refused(layouts, plan, tmp_path):
     given = layouts.msp_podcast(speakers=4, utterances=4)
-    edit(
+    edit_table(
         tmp_path / "msp/Labels/labels_consensus.csv", lambda frame: frame.replace({"SpkrID": {"5": "0"}}, inplace=True)
     )
     with pytest.raises(InputError, match="speaker 0 is in both atomic_train and development"):
@@ -195,7 +215,7 @@ def test_every_problem_of_a_table_is_listed_at_once(layouts, plan, tmp_path):
         frame.loc[1, "f0"], frame.loc[2, "rate"], frame.loc[3, "path"] = "high", "NaN", "audio/gone.wav"
         frame.loc[5, "utterance"], frame.loc[9, "path"] = frame.utterance[4], frame.path[8]
 
-    edit(given["metadata"], spoil)
+    edit_table(given["metadata"], spoil)
     (tmp_path / "table/audio/004_0.wav").write_bytes(b"")
     with pytest.raises(InputError) as raised:
         plan(given)
@@ -232,7 +252,7 @@ def test_settings_that_the_table_cannot_meet(change, cause, layouts, plan):
 @pytest.mark.parametrize(("value", "cause"), [("m", "speaker 000 is in the pool m here"), ("F", "is spelt 'f'")])
 def test_a_stray_pool_is_named_by_its_row(value, cause, layouts, plan):
     given = layouts.table(speakers=12, utterances=4)
-    edit(given["metadata"], lambda frame: frame.update(pd.DataFrame({"gender": {1: value}})))
+    edit_table(given["metadata"], lambda frame: frame.update(pd.DataFrame({"gender": {1: value}})))
     with pytest.raises(InputError, match=f"row 3: .*{cause}"):
         plan(given)
 
@@ -252,7 +272,9 @@ def test_a_stray_pool_is_named_by_its_row(value, cause, layouts, plan):
 def test_departures_name_the_first_stage_that_a_setting_bears_on(change, expected):
     facts = {"rows": 100_000, "panel distinct recordings": 8192, "panel utterances": 8192}
     settings = with_defaults({"format": "msp_podcast"} | change)
-    assert [row[:2] for row in find_departures("msp_podcast", settings, PAPER_GRID, facts)] == expected
+    assert [
+        (each.scope["stage"], each.setting) for each in find_departures("msp_podcast", settings, PAPER_GRID, facts)
+    ] == expected
 
 
 def test_libritts_p_departs_unless_its_files_are_the_papers(shared):

@@ -1,34 +1,46 @@
 import csv
+import io
+import shutil
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from speechrepro import cli
-from speechrepro.core.files import read_json
+from speechrepro.core.files import digest, file_sha256, read_arrays, write_arrays, write_json
 from speechrepro.retrieval.calibration import probability
-from speechrepro.retrieval.search import Match, format_matches
-from speechrepro.retrieval.sides import Side
+from speechrepro.retrieval.search import Index, Match, format_matches, write_index
+from tests.retrieval.layouts import small_encoder
+
+NAMES = [f"u{number}" for number in range(180)]
 
 
 @pytest.fixture
-def search(split_files, tmp_path, capsys, monkeypatch):
-    def run(line, results=tmp_path):
+def search(split, tmp_path, capsys, monkeypatch):
+    """Runs the command, by default on the planted split."""
+    panel = {"utterance": NAMES, "speaker": split.utterances.speakers, "pool": split.utterances.pools}
+    write_index(tmp_path / "planted/search/planted.npz", split, {}, panel | {"path": NAMES, "sha256": NAMES}, {}, ".")
+    (tmp_path / "planted/tables").mkdir()
+
+    def run(line, results=tmp_path / "planted"):
+        capsys.readouterr()
         monkeypatch.setattr("sys.argv", ["speechrepro", "search", str(results), *line.split()])
         return cli.main(), *capsys.readouterr()
 
     return run
 
 
-def test_lists_the_pool_by_the_product_of_its_probabilities(search, split_files):
+def test_lists_the_pool_by_the_product_of_its_probabilities(search, split):
     status, printed, _ = search("u120 speaker=same Rate=slower --top 100 --csv")
     rows = list(csv.DictReader(printed.splitlines()))
-    side, fits = Side.load(split_files[0], "evaluation"), read_json(split_files[1])
-    pool = side.candidates_of(0)
-    same = probability(fits["speaker"], side.voices[pool] @ side.voices[0], "same", "full_state")
-    slower = probability(fits["rate"], side.predicted[pool, 1] - side.predicted[0, 1], "lower", "full_state")
+    panel, fits = split["evaluation"], split.calibrations
+    pool = panel.candidates_of(0)
+    same = probability(fits[0], panel.speaker_vectors[pool] @ panel.speaker_vectors[0], "same", "full_state")
+    slower = probability(fits[2], panel.predicted[pool, 1] - panel.predicted[0, 1], "lower", "full_state")
     order = np.argsort(-same * slower)
     assert status == 0
-    assert [row["utterance"] for row in rows] == side.utterances[pool][order].tolist()
+    assert [row["utterance"] for row in rows] == [NAMES[120 + place] for place in pool[order]]
     assert [float(row["Rate=slower"]) for row in rows] == pytest.approx(slower[order], rel=1e-4)
 
 
@@ -60,4 +72,63 @@ def test_mistakes_are_explained(line, cause, search):
 
 
 def test_needs_a_finished_run(search, tmp_path):
-    assert "no finished retrieval run" in search("u0 pitch=higher", tmp_path / "empty")[2]
+    assert "holds no run" in search("u0 pitch=higher", tmp_path / "empty")[2]
+    (tmp_path / "other/tables").mkdir(parents=True)
+    assert "no finished retrieval run" in search("u0 pitch=higher", tmp_path / "other")[2]
+    (tmp_path / "planted/UNFINISHED.txt").write_text("Out of date:\n- retrieval\n")
+    assert "has not finished" in search("u0 pitch=higher")[2]
+
+
+def as_version_1(results, model):
+    """Rewrite a results folder as the first release left it."""
+    index = Index(results)
+    arrays = read_arrays(results / "search/mine.npz")
+    kept = ("attributes", "thresholds", "speakers", "pools", "predicted", "labels", "voice_mean", "voice_scale")
+    scores = {name: arrays[name] for name in (*kept, "ridge_weights", "ridge_intercepts")}
+    scores |= {"sides": arrays["subsets"], "voices": arrays["speaker_vectors"]}
+    model_hash = digest([(file.name, file_sha256(file)) for file in sorted(model.iterdir())])
+    for use, layer in (("speaker", 1), ("attribute", -1)):
+        scores |= {f"{use}_folder": str(model), f"{use}_model_hash": model_hash, f"{use}_layer": layer}
+    write_arrays(scores, results / "retrieval/mine/split-main/scores.npz")
+    fits = dict(zip(arrays["attributes"].tolist(), index.about["calibrations"], strict=True))
+    write_json(fits, results / "retrieval/mine/split-main/calibration.json")
+    write_json({"mine": ["main"]}, results / "retrieval/index.json")
+    shutil.rmtree(results / "search")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_moved_folder_finds_its_audio_and_only_its_own_model(version, lab, search, tmp_path):
+    project, elsewhere = tmp_path / "moved", tmp_path / "a/copy"
+    results = shutil.copytree(lab.run("retrieval"), project / "results")
+    if version == 1:
+        as_version_1(results, tmp_path / "model")
+    shutil.rmtree(lab.results)
+    for name in ("table", "model"):
+        (tmp_path / name).rename(project / name)
+    reference = pd.read_csv(results / "retrieval/mine/panel.csv", dtype=str).iloc[0]
+    by_id, conditions = reference.utterance, "speaker=different pitch=higher --csv"
+    by_file = f"{project}/table/audio/{reference.utterance}.wav {conditions} --pool {reference.pool}"
+    found = [
+        pd.read_csv(io.StringIO(search(line, results)[1]), dtype={"utterance": str})
+        for line in (f"{by_id} {conditions}", by_file)
+    ]
+    pd.testing.assert_frame_equal(*found, atol=1e-5)
+    assert found[0].path.tolist() == [f"{project}/table/audio/{name}.wav" for name in found[0].utterance]
+
+    shutil.copytree(project / "model", elsewhere)
+    small_encoder(project / "model", seed=1)
+    status, _, error = search(by_file, results)
+    assert (status, "gone or has changed" in error) == (cli.BAD_INPUT, True)
+    assert search(f"{by_file} --model {elsewhere}", results)[0] == 0
+
+
+def test_the_demos_audio_travels_with_its_results(lab, search, tmp_path):
+    encoders = {key: value for key, value in lab.corpus.items() if key.endswith("encoder")}
+    corpus = {"format": "demo", "panel": {"speakers": 4, "utterances": 5}, **encoders}
+    lab.config["retrieval"] |= {"experiments": [], "corpora": {"made": corpus}}
+    results = shutil.copytree(lab.run("retrieval"), tmp_path / "mailed")
+    shutil.rmtree(lab.results)
+    rows = list(csv.DictReader(search("f000-00 pitch=higher --csv", results)[1].splitlines()))
+    assert len(rows) >= 9
+    for row in rows:
+        assert Path(row["path"]).samefile(results / f"retrieval/made/demo/{row['utterance']}.wav")

@@ -1,55 +1,35 @@
-"""The retrieval study through Snakemake, on generated corpora in the real layouts and a small random encoder."""
+"""The whole retrieval study, on generated corpora in the real layouts and a small random encoder."""
 
-import argparse
 import copy
-import io
-from pathlib import Path
+import re
 
 import pandas as pd
 import pytest
-import torch
-import transformers
 
-from speechrepro.core.audio import read_audio, write_wav
-from speechrepro.retrieval import search_cli
-from speechrepro.retrieval.nap_tables import NO_GAIN
-from tests.retrieval.layouts import Layouts
+from speechrepro.retrieval.bootstrap import NO_GAIN
+from tests.retrieval.layouts import Layouts, small_encoder
 
-AFTER_EMBEDDING = {"calibrate": 1, "events": 1, "products": 1, "train": 2, "tables": 1}
-
-
-def configured(make_workflow, folder, config):
-    workflow = make_workflow(folder, [])
-    workflow.config |= config
-    return workflow
-
-
-@pytest.fixture(scope="module")
-def run(make_workflow):
-    return lambda folder, config: configured(make_workflow, folder, config).run(targets=["retrieval"])
-
-
-@pytest.fixture
-def planned(make_workflow):
-    def count(folder, config):
-        jobs = configured(make_workflow, folder, config).planned(targets=["retrieval"])
-        return {rule.removeprefix("retrieval_"): number for rule, number in jobs.items()}
-
-    return count
+ONE_EPOCH = {"widths": [16], "rates": [0.003], "epochs": [1]}
 
 
 def table(folder, name):
-    return pd.read_csv(folder / f"results/tables/{name}.csv", dtype=str, keep_default_na=False)
+    return pd.read_csv(folder / f"tables/{name}.csv", dtype=str, keep_default_na=False)
 
 
 @pytest.fixture(scope="module")
 def encoders(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wavlm")
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32, "conv_dim": [32] * 7}
-    transformers.WavLMModel(transformers.WavLMConfig(num_hidden_layers=2, **sizes)).save_pretrained(folder)
-    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
-    return {"speaker_encoder": {"model": str(folder), "layer": 1}, "attribute_encoder": {"model": str(folder)}}
+    folder = str(small_encoder(tmp_path_factory.mktemp("wavlm")))
+    return {"speaker_encoder": {"model": folder, "layer": 1}, "attribute_encoder": {"model": folder}}
+
+
+@pytest.fixture(scope="module")
+def run(make_lab):
+    def run_study(folder, config):
+        lab = make_lab(folder, [])
+        lab.config |= config
+        return lab.run("retrieval")
+
+    return run_study
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +40,8 @@ def real_layouts(tmp_path_factory, encoders, run):
         "msp_podcast": layouts.msp_podcast(speakers=21, utterances=6, old=True) | small | {"resplits": [1, 2]},
         "libritts_p": layouts.libritts_p(speakers=60, utterances=5) | small,
     }
-    config = {"retrieval": {"corpora": corpora, "selection": {"widths": [16], "rates": [0.003], "epochs": [1]}}}
-    run(folder, config)
-    return folder, config
+    config = {"retrieval": {"corpora": corpora, "selection": ONE_EPOCH}}
+    return run(folder, config), config
 
 
 @pytest.mark.parametrize(("name", "values"), [("retrieval", 3), ("relations", 1)])
@@ -90,73 +69,38 @@ def test_the_newer_spelling_of_msp_podcast_gives_the_same_queries(real_layouts, 
     config = copy.deepcopy(real_layouts[1])
     msp = config["retrieval"]["corpora"]["msp_podcast"] | Layouts(tmp_path).msp_podcast(speakers=21, utterances=6)
     config["retrieval"] |= {"corpora": {"msp_podcast": msp | {"resplits": [1]}}, "experiments": ["scales"]}
-    run(tmp_path, config)
     counts = [
         table(folder, "retrieval").query("corpus == 'msp_podcast' and metric == 'count'")
-        for folder in (tmp_path, real_layouts[0])
+        for folder in (run(tmp_path, config), real_layouts[0])
     ]
     assert counts[0].value.tolist() == counts[1].value.tolist()
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory, encoders, run):
-    folder = tmp_path_factory.mktemp("table")
-    corpus = Layouts(folder).table(speakers=18, utterances=6) | encoders | {"panel": {"speakers": 6, "utterances": 6}}
-    study = {"experiments": ["budgets"], "budgets": [1], "selection": {"widths": [16], "epochs": [1]}}
-    config = {"retrieval": study | {"corpora": {"mine": corpus}}}
-    run(folder, config)
-    return folder, config
+def test_the_recipe_for_a_composer_trains_and_reports_it_alone(make_workflow, copy_project, encoders, root, tmp_path):
+    """Follows docs/retrieval.md to the letter, through Snakemake."""
+    project = copy_project(tmp_path / "project")
+    workflow = make_workflow(tmp_path, [], project)
+    corpus = Layouts(tmp_path).table(speakers=18, utterances=6) | encoders | {"panel": {"speakers": 6, "utterances": 6}}
+    workflow.config["retrieval"] = {"experiments": ["composers"], "selection": ONE_EPOCH, "corpora": {"mine": corpus}}
+    workflow.run(targets=["retrieval"])
+    before = table(workflow.results, "retrieval")
 
+    module, line = re.findall(r"```python\n(.*?)```", (root / "docs/retrieval.md").read_text(), re.DOTALL)
+    composers = project / "src/speechrepro/retrieval/composers"
+    (composers / "mlp.py").write_text(module)
+    registry = (composers / "__init__.py").read_text()
+    (composers / "__init__.py").write_text(registry.replace('"deepsets_r": Entry', f'{line}"deepsets_r": Entry'))
+    planned = workflow.planned(targets=["retrieval"])
+    assert {rule: jobs for rule, jobs in planned.items() if rule.startswith("retrieval_")} == {
+        "retrieval_select": 2,
+        "retrieval_train": 2,
+        "retrieval_tables": 1,
+    }
+    workflow.run()
 
-@pytest.mark.parametrize(
-    ("study", "corpus", "jobs"),
-    [
-        ({}, {}, {}),
-        ({"budgets": [0.5, 1]}, {}, {"train": 2, "tables": 1}),
-        ({"experiments": ["budgets", "matched"]}, {}, {"train": 1, "tables": 1}),
-        ({}, {"seeds": [2026090404, 2026090405, 2026090406, 7]}, {"train": 2, "tables": 1}),
-        (
-            {},
-            {"attributes": {"pitch": {"column": "f0", "threshold": 0.3}, "rate": {"column": "rate", "threshold": 0.2}}},
-            AFTER_EMBEDDING,
-        ),
-        (
-            {},
-            {"attributes": {"rate": {"column": "rate", "threshold": 0.2}, "pitch": {"column": "f0", "threshold": 0.2}}},
-            AFTER_EMBEDDING,
-        ),
-    ],
-    ids=["key order", "budget", "experiment", "seed", "threshold", "attribute order"],
-)
-def test_only_stale_outputs_rebuild(study, corpus, jobs, finished, planned):
-    folder, config = finished
-    mine = dict(reversed((config["retrieval"]["corpora"]["mine"] | corpus).items()))
-    assert planned(folder, {"retrieval": config["retrieval"] | study | {"corpora": {"mine": mine}}}) == jobs
-
-
-def test_another_encoder_runs_only_its_own_jobs(finished, planned):
-    folder, config = finished[0], copy.deepcopy(finished[1])
-    corpora = config["retrieval"]["corpora"]
-    corpora["other"] = corpora["mine"] | {"attribute_encoder": corpora["mine"]["speaker_encoder"]}
-    assert planned(folder, config) == AFTER_EMBEDDING | {"panel": 1, "embed": 1}
-
-
-def test_an_audio_file_finds_what_its_utterance_finds(finished, capsys):
-    folder, parser = finished[0], argparse.ArgumentParser()
-    search_cli.add_arguments(parser)
-    reference = pd.read_csv(folder / "results/retrieval/mine/panel.csv", dtype=str).iloc[0]
-    found = []
-    for asked in ([reference.utterance], [reference.path, "--pool", reference.pool]):
-        line = [str(folder / "results"), asked[0], "speaker=different", "pitch=higher", "--csv", *asked[1:]]
-        assert search_cli.run(parser.parse_args(line)) == 0
-        found.append(pd.read_csv(io.StringIO(capsys.readouterr().out)))
-    pd.testing.assert_frame_equal(*found, atol=1e-3)
-
-
-def test_a_replaced_recording_is_embedded_alone(finished, run):
-    folder, config = finished
-    path = Path(pd.read_csv(folder / "results/retrieval/mine/panel.csv").path.iloc[-1])
-    write_wav(read_audio(path) / 2, path)
-    run(folder, config)
-    (log,) = (folder / "results").glob("logs/retrieval_embed/mine/*")
-    assert "embedding 1 of 108 recordings" in log.read_text()
+    after = table(workflow.results, "retrieval")
+    pd.testing.assert_frame_equal(after[after.composer != "mlp"].reset_index(drop=True), before)
+    assert after[after.composer == "mlp"].value.astype(float).between(-100, 100).tolist() == [True] * 4
+    assert {"sigmoid-mlp-1", "full_state-mlp-1"} <= set(table(workflow.results, "retrieval_selection").run)
+    assert "MLP" in (workflow.results / "report.html").read_text()
+    assert "MLP" in (workflow.results / "latex/retrieval_table_1.tex").read_text()

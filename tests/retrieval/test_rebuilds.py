@@ -1,0 +1,127 @@
+"""What each change redoes, counted in jobs and items really made."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from speechrepro.core.audio import read_audio, write_wav
+from tests.retrieval.layouts import Layouts, edit_table, small_encoder
+
+AFTER_EMBEDDING = {"calibrate": 1, "events": 1, "products": 1, "select": 2, "train": 2, "tables": 1}
+RECORDINGS = 108
+
+
+@pytest.fixture
+def rerun(lab):
+    """After a first run: the jobs, and then the items, that another one makes."""
+    lab.first = lab.run("retrieval")
+
+    def run():
+        lab.last = lab.run("retrieval")
+        return tuple({name.removeprefix("retrieval_"): n for name, n in each.items()} for each in (lab.made, lab.items))
+
+    return run
+
+
+def tables(folder):
+    return {file.name: file.read_text() for file in folder.glob("tables/*.csv")}
+
+
+def assert_equals_a_clean_run(lab):
+    lab.config["store"] = str(lab.folder / "another store")
+    assert tables(lab.run("retrieval")) == tables(lab.last) != tables(lab.first)
+
+
+def test_the_order_of_keys_redoes_nothing(lab, rerun):
+    lab.config["retrieval"]["corpora"]["mine"] = dict(reversed(lab.corpus.items()))
+    assert rerun() == ({}, {})
+
+
+def test_more_budgets_experiments_and_seeds_do_only_their_own_work(lab, rerun):
+    study = lab.config["retrieval"]
+    study["budgets"] = [0.5, 1]
+    assert rerun() == ({"select": 2, "train": 2, "tables": 1}, {"train": 4})
+    study["experiments"] = ["budgets", "matched"]
+    assert rerun() == ({"select": 1, "train": 1, "tables": 1}, {"train": 2})
+    study["experiments"] = ["budgets", "matched", "priors"]
+    assert rerun() == ({"products": 1, "tables": 1}, {})
+    lab.corpus["seeds"] = [1, 7, 2]
+    assert rerun() == ({"train": 5, "tables": 1}, {"train": 5})
+    study["selection"]["widths"] = [8]  # which log-linear does not have
+    assert rerun()[0] == {"select": 3, "train": 3, "tables": 1}
+    assert_equals_a_clean_run(lab)
+
+
+def test_a_threshold_redoes_calibration_onwards(lab, rerun):
+    lab.corpus["attributes"]["pitch"]["threshold"] = 0.3
+    assert rerun() == (AFTER_EMBEDDING, {"train": 4})
+
+
+def test_labels_and_their_order_embed_nothing(lab, rerun):
+    lab.corpus["attributes"] = dict(reversed(lab.corpus["attributes"].items()))
+    assert rerun() == (AFTER_EMBEDDING | {"panel": 1}, {"train": 4})
+    edit_table(lab.corpus["metadata"], lambda frame: frame.update(pd.DataFrame({"f0": {3: "0.99"}})))
+    os.utime(lab.corpus["metadata"], (0, 0))
+    assert rerun() == (AFTER_EMBEDDING | {"panel": 1}, {"train": 4})
+    assert_equals_a_clean_run(lab)
+
+
+def test_a_layer_embeds_only_what_the_store_lacks(lab, rerun):
+    lab.corpus["attribute_encoder"]["layer"] = 2  # the last, as before
+    assert rerun() == ({}, {})
+    lab.corpus["attribute_encoder"]["layer"] = 1
+    assert rerun() == (AFTER_EMBEDDING | {"embed": 1}, {"train": 4})
+    lab.corpus["attribute_encoder"]["layer"] = 0
+    assert rerun() == (AFTER_EMBEDDING | {"embed": 1}, {"embed": RECORDINGS, "train": 4})
+    assert_equals_a_clean_run(lab)
+
+
+def test_another_corpus_or_encoder_runs_only_its_own_jobs(lab, rerun, tmp_path):
+    corpora = lab.config["retrieval"]["corpora"]
+    corpora["other"] = lab.corpus | {"attribute_encoder": {"model": str(small_encoder(tmp_path / "second", seed=1))}}
+    assert rerun() == (AFTER_EMBEDDING | {"embed": 2}, {"embed": RECORDINGS, "train": 4})
+    corpora["third"] = lab.corpus | Layouts(tmp_path / "third").table(speakers=18, utterances=7)
+    jobs, items = rerun()
+    assert jobs == AFTER_EMBEDDING | {"panel": 1, "embed": 1}
+    assert items["train"] == 4
+
+
+def test_moving_and_renaming_redo_nothing_costly(lab, rerun, tmp_path):
+    lab.corpus["metadata"] = str(shutil.move(tmp_path / "table", tmp_path / "moved") / "metadata.csv")
+    lab.corpus["speaker_encoder"]["model"] = str(shutil.copytree(tmp_path / "model", tmp_path / "copy"))
+    lab.config["retrieval"]["corpora"] = {"renamed": lab.corpus}
+    assert rerun() == ({"tables": 1}, {})
+    edit_table(lab.corpus["metadata"], lambda frame: frame.insert(0, "comment", "unused"))
+    assert rerun() == ({"tables": 1}, {})
+    edit_table(lab.corpus["metadata"], lambda frame: frame.insert(0, "hertz", frame.pop("f0")))
+    lab.corpus["attributes"] = {"tone": {"column": "hertz", "threshold": 0.2}, "rate": lab.corpus["attributes"]["rate"]}
+    assert rerun() == ({"events": 1, "tables": 1}, {})
+    assert_equals_a_clean_run(lab)
+
+
+def test_a_recording_replaced_by_an_older_file_is_embedded_alone(lab, rerun):
+    path = Path(pd.read_csv(lab.first / "retrieval/mine/panel.csv").path.iloc[-1])
+    write_wav(read_audio(path)[::-1], path)
+    os.utime(path, (0, 0))
+    assert rerun() == (AFTER_EMBEDDING | {"panel": 1, "embed": 1}, {"embed": 2, "train": 4})
+    assert_equals_a_clean_run(lab)
+
+
+def test_a_model_replaced_by_an_older_file_embeds_everything(lab, rerun, tmp_path):
+    os.utime(small_encoder(tmp_path / "model", seed=1) / "model.safetensors", (0, 0))
+    assert rerun() == (AFTER_EMBEDDING | {"embed": 1}, {"embed": 2 * RECORDINGS, "train": 4})
+
+
+def test_deleted_results_are_remade_from_their_items(lab, rerun):
+    before = tables(lab.first)
+    for record in lab.results.glob("store/retrieval_*/*/result.json"):
+        if record.parts[-3] != "retrieval_select":
+            shutil.rmtree(record.parent)
+    assert rerun() == (
+        {"panel": 1, "embed": 1, "calibrate": 1, "events": 1, "products": 1, "train": 2, "tables": 1},
+        {},
+    )
+    assert tables(lab.last) == before
