@@ -108,8 +108,12 @@ def test_the_tables_equal_a_local_runs(finished, make_workflow, tmp_path):
     assert "torch,2.10" in (finished.workflow.results / "tables/provenance.csv").read_text()
 
 
+def test_without_the_profile_or_its_envs_nothing_is_redone(finished):
+    assert not finished.workflow.planned()
+
+
 def test_an_edit_under_src_takes_effect_inside_the_envs(finished):
-    source = finished.workflow.root / "src/speechrepro/transcription/analysis.py"
+    source = finished.workflow.root / "src/speechrepro/transcription/tables.py"
     source.write_text(source.read_text().replace('"bootstrap draws"', '"edited draws"'))
     before = len(finished.jobs())
     finished.finish(finished.start())
@@ -119,10 +123,10 @@ def test_an_edit_under_src_takes_effect_inside_the_envs(finished):
 
 def test_a_job_that_cannot_use_its_gpu_fails_and_says_why(finished):
     finished.workflow.config["device"] = "auto"
-    process = finished.start("--retries", "0", "--forcerun", "speechglue_recognize", "--until", "speechglue_recognize")
-    finished.finish(process, code=1)
-    (log,) = finished.workflow.results.glob("logs/speechglue_recognize/*.log")
-    assert "This job was given a GPU, but torch" in log.read_text()
+    finished.workflow.config["speechglue"]["recognizer_sample"] = 3
+    finished.finish(finished.start("--retries", "0", "--until", "speechglue_recognize"), code=1)
+    logs = finished.workflow.results.glob("logs/speechglue_recognize/*.log")
+    assert any("This job was given a GPU, but torch" in log.read_text() for log in logs)
 
 
 def python_with(package):

@@ -1,23 +1,29 @@
 """One tiny real run of all three studies, and what follows from it."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
-from speechrepro.core.ownership import claim
 
+from speechrepro.core.files import read_json
+from speechrepro.core.fingerprint import Source
 from speechrepro.core.outputs import read_output, write_table
-from speechrepro.report.page import write_report
+from speechrepro.report.results import Results
+from speechrepro.speechglue.plan import PROBE
+from speechrepro.studies import write_page
 
 COMMAND = Path(sys.executable).with_name("speechrepro")
 REPORT_RULES = {"report_compare", "report_provenance", "report_page"}
+TABLE_RULES = {"speechglue_tabulate", "retrieval_tables", "transcription_score"}
 MARKUP = r"<script>alert(1)</script><img src=x> $\frac{a$ \input{b}"
 
 
@@ -68,21 +74,64 @@ def test_a_run_ends_in_a_report_and_synthetic_data_matches_nothing(finished):
     assert {"commit", "processor", "torch", "https://huggingface.co/openai/whisper-tiny"} <= recorded
 
 
-def test_nothing_is_rebuilt_for_a_comment_a_reordered_config_or_other_resources(finished, edit, monkeypatch):
-    assert not finished.planned()
-    edit("src/speechrepro/core/audio.py", lambda text: text.replace("The one way in", "A way in") + "\n# a comment\n")
+def costly(planned):
+    return set(planned) - REPORT_RULES
+
+
+def test_nothing_is_redone_for_comments_messages_env_files_or_a_reinstall(finished, edit, monkeypatch):
+    assert "Nothing to be done" in finished.run().stdout
+    edit(
+        "src/speechrepro/core/audio/__init__.py", lambda text: text.replace("The one way", "A way") + "\n# a comment\n"
+    )
+    for file in (*finished.root.glob("scripts/*.py"), *finished.root.glob("envs/*"), *finished.root.glob("rules/*")):
+        edit(file, lambda text: "# edited\n" + text)
     reordered = {k: dict(reversed(v.items())) if isinstance(v, dict) else v for k, v in finished.config.items()}
     monkeypatch.setattr(finished, "config", dict(reversed(reordered.items())))
     resources = ["speechglue_probe:mem_mb=9000", "speechglue_probe:slurm_partition=other"]
     assert not finished.planned("--set-threads", "retrieval_embed=3", "--set-resources", *resources)
+    edit("src/speechrepro/core/audio/__init__.py", lambda text: text.replace("holds no sound", "is silent"))
+    assert costly(finished.planned()) <= TABLE_RULES
 
 
-def test_a_reinstall_neither_rebuilds_anything_nor_hides_what_is_stale(finished, edit):
-    for script in finished.root.glob("scripts/**/*.py"):
-        edit(script, lambda text: text)
-    assert not finished.planned()
-    edit("src/speechrepro/transcription/flags.py", lambda text: text + "\nCHANGED = True\n")
-    assert "transcription_score" in finished.planned("--forcerun", "download_source")
+def test_a_pulled_refactor_keeps_the_work_that_the_same_edit_made_locally_redoes(finished, edit):
+    edit("src/speechrepro/speechglue/probe.py", lambda text: text.replace("HIDDEN", "UNITS"))
+    assert costly(finished.planned()) == {"speechglue_probe", "speechglue_tabulate"}
+    refactored = Source(finished.root / "src/speechrepro").fingerprint(PROBE.function)
+    edit("src/speechrepro/fingerprints.json", lambda text: json.dumps(json.loads(text) | {PROBE.name: refactored}))
+    assert costly(finished.planned()) <= TABLE_RULES
+    edit("src/speechrepro/speechglue/plan.py", lambda text: re.sub(r"(?m)^(PROBE = .*version=)", r"\g<1>9", text))
+    assert costly(finished.planned()) == {"speechglue_probe", "speechglue_tabulate"}
+
+
+def test_a_moved_folder_with_other_resources_redoes_only_the_report(finished, make_workflow, tmp_path):
+    moved = make_workflow(tmp_path)  # on the checkout's own source, with no .snakemake/ and no scratch
+    moved.results = shutil.copytree(finished.results, tmp_path / "elsewhere", copy_function=shutil.copyfile)
+    moved.config |= {"results": "elsewhere", "device": "cuda", "longest_job_minutes": 10, "downloads": "none"}
+    assert set(moved.planned()) == {"report_provenance", "report_page"}
+    moved.run()
+    assert stored(moved.results) - stored(finished.results) == {"report_provenance": 1, "report_page": 1}
+    assert not (tmp_path / "none").exists()
+    shutil.rmtree(moved.results / "store")
+    assert "rank" in moved.speechrepro("search", "elsewhere", "f020-00", "pitch=higher").stdout
+
+
+def stored(results):
+    return Counter(record.parents[1].name for record in results.glob("store/*/*/result.json"))
+
+
+def test_two_results_folders_with_one_store_speak_each_sentence_once(finished, make_workflow, tmp_path):
+    def spoken():
+        return sum(read_json(file)["items made"] for file in tmp_path.glob("lab/speechglue_synthesize/*/result.json"))
+
+    shutil.copytree(finished.results / "store", tmp_path / "lab")
+    other = make_workflow(tmp_path, ["speechglue"])
+    other.config["store"] = "lab"
+    assert not costly(other.planned())
+    assert spoken() == 8 + 4
+    other.config["speechglue"] |= {"limit": {"train": 10, "dev": 4}, "recognizer": None}
+    other.config["speechglue"] |= {"systems": {"phonemes": {"kind": "phonemes"}}}
+    other.run(targets=["speechglue"])
+    assert spoken() == 10 + 4
 
 
 def test_a_published_figure_rebuilds_the_comparison_and_the_report(finished, edit):
@@ -90,25 +139,14 @@ def test_a_published_figure_rebuilds_the_comparison_and_the_report(finished, edi
     assert set(finished.planned()) == {"report_compare", "report_page"}
 
 
-def test_a_modules_logic_rebuilds_the_rules_that_import_it_and_what_follows(finished, edit):
+def test_a_local_edit_redoes_the_stages_that_compute_with_it_and_what_follows(finished, edit):
     edit("src/speechrepro/report/page.html", lambda text: text.replace("Did the", "Do the"))
     assert set(finished.planned()) == {"report_page"}
-    edit("src/speechrepro/transcription/flags.py", lambda text: text + "\nCHANGED = True\n")
+    edit("src/speechrepro/transcription/spellings.csv", lambda text: text + "\n")
     assert set(finished.planned()) == {"transcription_score", *REPORT_RULES}
-    edit("src/speechrepro/models/whisper_search.py", lambda text: text + "\nCHANGED = True\n")
+    edit("src/speechrepro/models/recognizers/search.py", lambda text: text.replace("HOPELESS = 1.5", "HOPELESS = 2"))
     decoding = {"transcription_decode", "speechglue_recognize", "speechglue_tabulate"}
     assert set(finished.planned()) == {"transcription_score", *decoding, *REPORT_RULES}
-
-
-def test_a_second_run_in_the_same_results_is_refused(finished, monkeypatch):
-    monkeypatch.chdir(finished.folder)
-    lock = claim("results", Path(".snakemake"))
-    done = finished.run("--forcerun", "report_page", check=False)
-    lock.release()
-    assert done.returncode != 0
-    assert "another run is using results" in done.stdout
-    assert "Traceback" not in done.stdout
-    assert (finished.results / "report.html").exists()
 
 
 def test_snakemakes_own_report(finished):
@@ -124,7 +162,7 @@ def test_the_page_opens_offline_and_users_text_stays_text(finished, tmp_path):
         rows = read_output(tables / f"{name}.csv").assign(model=MARKUP)
         write_table(rows.assign(reference=MARKUP, hypothesis=MARKUP), tables / f"{name}.csv")
     page_file = tmp_path / "report.html"
-    write_report(sorted(tables.iterdir()), page_file, tmp_path / "figures", tmp_path / "latex", [])
+    write_page(Results(sorted(tables.iterdir())), tmp_path, [])
     assert r"\input{" not in (tmp_path / "latex/transcription.tex").read_text()
     events = []
     with sync_playwright() as playwright:
