@@ -1,5 +1,8 @@
 """The composers against plain torch models and autograd."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -161,3 +164,14 @@ def test_a_torch_module_that_gives_the_wrong_shape_is_told_so(random_queries):
 
     with pytest.raises(InputError, match="Column must return one score for each of"):
         TorchComposer(Column, 4, 8, 1).forward(random_queries())
+
+
+def test_the_papers_composers_and_their_stages_load_no_torch():
+    script = """
+import sys
+from speechrepro.retrieval import composers, experiments, tables
+for name in ("log_linear", "deepsets", "deepsets_r"):
+    composers.build_composer(name, 3, 16, 0)
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -2,12 +2,17 @@
 
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from speechrepro.core.audio import read_audio, write_wav
+from speechrepro.core.fingerprint import PACKAGE, Source
+from speechrepro.core.jobs import walk
+from speechrepro.core.study import Context
+from speechrepro.retrieval.plan import plan_study
 from tests.retrieval.layouts import Layouts, edit_table, small_encoder
 
 AFTER_EMBEDDING = {"calibrate": 1, "events": 1, "products": 1, "select": 2, "train": 2, "tables": 1}
@@ -125,3 +130,26 @@ def test_deleted_results_are_remade_from_their_items(lab, rerun):
         {},
     )
     assert tables(lab.last) == before
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "jobs"),
+    [
+        ("composers/deepsets.py", "scores + b4", "scores + 2 * b4", {"select": 1, "train": 1}),
+        ("composers/torch_module.py", ".float().eval()", ".float()", {}),
+        ("composers/training.py", "BATCH = 4", "BATCH = 8", {"select": 2, "train": 2}),
+        ("readouts.py", "RIDGE_ALPHA = 10.0", "RIDGE_ALPHA = 1.0", AFTER_EMBEDDING),
+        ("costs.py", "GPU_SPEEDUP = 100", "GPU_SPEEDUP = 50", {}),
+    ],
+)
+def test_a_local_edit_redoes_what_computes_with_it(file, old, new, jobs, lab, tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "speechrepro", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def planned():
+        return walk([plan_study(Context(lab.context().config, Source(package))).tables])
+
+    before, path = {job.key for job in planned()}, package / "retrieval" / file
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    changed = Counter(job.stage.name.removeprefix("retrieval_") for job in planned() if job.key not in before)
+    assert changed == (jobs and jobs | {"tables": 1})

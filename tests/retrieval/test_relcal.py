@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from speechrepro.retrieval.cli import main
+from speechrepro.retrieval.composers import COMPOSERS, Entry
 
 COMMAND = [sys.executable, "-m", "speechrepro.retrieval.cli"]
 PAIRS = "factor,kind,score,state\nspeaker,binary,0.9,1\npitch,ordinal,-1,0\nspeaker,binary,0.1,0\npitch,ordinal,0,1\n"
@@ -191,3 +192,14 @@ def test_bad_arrays_name_the_query(array, value, cause, capsys):
 def test_the_wrong_file_is_explained(line, cause, capsys):
     assert relcal(line) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_a_registered_torch_module_trains_resumes_and_is_evaluated(tmp_path, monkeypatch):
+    entry = Entry("tests.retrieval.test_composers:BatchedDeepSetsR", "Mine", torch=True)
+    monkeypatch.setitem(COMPOSERS._entries, "mine", entry)
+    for output, epochs in (("a", 1), ("a", 3), ("b", 3)):
+        assert relcal(f"train --queries fit/queries.json --model mine --output {output} --epochs {epochs}") == 0
+    torch.testing.assert_close(*(torch.load(f"{output}/model.pt")["model"] for output in "ab"), atol=0, rtol=0)
+    assert relcal("evaluate --queries held/queries.json --checkpoint a/model.pt --output out") == 0
+    monkeypatch.setitem(COMPOSERS._entries, "mine", Entry(entry.target, "Unmarked"))
+    assert relcal("train --queries fit/queries.json --model mine --output c") == 1
