@@ -65,6 +65,16 @@ def job_minutes(wildcards, attempt):
     return min(job_of(wildcards).minutes(config["device"]) * attempt, config["longest_job_minutes"])
 
 
+def env_by_code(ending, env, otherwise):
+    """`env` for a job that runs code whose name has this ending."""
+
+    def chosen(wildcards):
+        needs_it = any(target.endswith(ending) for target in job_of(wildcards).code)
+        return str(ROOT / "envs" / (env if needs_it else otherwise))
+
+    return chosen
+
+
 def result(path, scratch=False):
     """A rule's output: the record that ends its result. `update` keeps Snakemake from deleting another run's."""
     return update(f"{STORES.scratch if scratch else STORES.store}/{path}/{RECORD}")
@@ -84,7 +94,7 @@ def record_of(job):
 
 def stored(path):
     """A rule's input, `STAGE/{name}`: the results that its job reads under that name. A finished job needs none."""
-    stage, name = path.rstrip("}").split("/{")
+    stage, name = (part.strip("{}") for part in Path(path).parts)
 
     def records(wildcards):
         job = job_of(wildcards)
@@ -113,7 +123,14 @@ def published(target):
     return steps
 
 
+def parts_to_publish(wildcards):
+    parts = RUN.out_of_date(wildcards.target) if is_running() else RUN.parts
+    return [part for part in parts if part in RUN.parts and wildcards.target in (ALL, part)]
+
+
 def files_for_snakemakes_report(wildcards):
     categories = {"report.html": "Report", "tables/c[ol]*.csv": "Verdicts", "figures/*.pdf": "Figures"}
     found = [(file, category) for pattern, category in categories.items() for file in sorted(RESULTS.glob(pattern))]
-    return [] if is_running() or RUN.out_of_date() else [report(str(file), category=category) for file, category in found]
+    return (
+        [] if is_running() or RUN.out_of_date() else [report(str(file), category=category) for file, category in found]
+    )

@@ -78,11 +78,6 @@ rule report_page:
         "../scripts/run_job.py"
 
 
-def parts_to_publish(wildcards):
-    parts = RUN.out_of_date(wildcards.target) if is_running() else RUN.parts
-    return [part for part in parts if part in RUN.parts and wildcards.target in (ALL, part)]
-
-
 rule publish:
     """Copy a study's tables, or all tables and the report, from the store to the results folder."""
     input:

@@ -1,10 +1,7 @@
 # corpus -> panel -> embeddings -> readouts and calibration -> composers -> tables
 
-
-def composer_env(wildcards):
-    """Only a composer that is a torch module needs torch."""
-    uses_torch = any(target.endswith(":TorchComposer") for target in job_of(wildcards).code)
-    return str(ROOT / "envs" / ("encoders.yaml" if uses_torch else "analysis.yaml"))
+# Only a composer that is a torch module needs torch.
+COMPOSER_ENV = env_by_code(":TorchComposer", "encoders.yaml", otherwise="analysis.yaml")
 
 
 rule retrieval_demo:
@@ -163,7 +160,7 @@ rule retrieval_select:
     benchmark:
         f"{RESULTS}/benchmarks/retrieval_select/{{key}}.tsv"
     conda:
-        composer_env
+        COMPOSER_ENV
     threads: job_threads
     resources:
         mem_mb=job_memory,
@@ -188,7 +185,7 @@ rule retrieval_train:
     benchmark:
         f"{RESULTS}/benchmarks/retrieval_train/{{key}}.tsv"
     conda:
-        composer_env
+        COMPOSER_ENV
     threads: job_threads
     resources:
         mem_mb=job_memory,

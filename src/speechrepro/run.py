@@ -100,7 +100,7 @@ class Run:
         while True:
             self._inputs.save_pins()
             for usage in self.usage():
-                usage.register()
+                usage.register(provisional=bool(self.absent(self.jobs.values())))
             left = self.jobs_left(target)
             studies = [study for study, tables in self.tables.items() if tables in left]
             if missing := self.missing_software(studies, in_conda_envs):

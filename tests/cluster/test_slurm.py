@@ -21,7 +21,7 @@ ENVS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "speechrep
 FLAGS = ["--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"]
 FLAGS += ["--seconds-between-status-checks", "2", "--max-threads", "1", "--conda-prefix", str(ENVS)]
 
-CANCELLED = ["retrieval_train", "speechglue_probe", "speechglue_synthesize", "transcription_decode"]
+CANCELLED = ["retrieval_select", "speechglue_probe", "speechglue_synthesize", "transcription_decode"]
 
 
 class Cluster:

@@ -64,7 +64,8 @@ class Source:
             module, _, name = target.partition(":")
             if (found := self._module(module)) is None or name not in {*found.definitions, *found.imports}:
                 raise InputError(f"{target} is not defined under {self.package}")
-            hashes, seen, waiting = set(), set(), [f"{module}.{name}"]
+            seen: set[tuple[str, str]] = set()
+            hashes, waiting = set(), [f"{module}.{name}"]
             while waiting:
                 for place in set(self._resolve(waiting.pop(), messages)) - seen:
                     seen.add(place)
@@ -90,7 +91,7 @@ class Source:
             stem = self.package.joinpath(*rest)
             files = [stem / "__init__.py", *([stem.with_suffix(".py")] if rest else [])]
             found = next((file for file in files if top == self.package.name and file.is_file()), None)
-            self._modules[name] = found and _parse(name, found)
+            self._modules[name] = _parse(name, found) if found else None
         return self._modules[name]
 
     def _definition(self, name: str, attribute: str, messages: bool) -> tuple[str, set[str]]:

@@ -116,25 +116,21 @@ class Inputs(FileCache):
         if isinstance(source, Folder):
             loaded = (file for file in source.files() if not any(fnmatch(Path(file).name, n) for n in NOT_LOADED))
             return self.files(source.path, loaded)
-        name, record = source.name, self._record(source)
+        file = record_path(source, self.downloads)
+        record = read_json(file) if file.exists() else None
         if isinstance(source, Url):
-            identity = source.checksum or self._pin(name, record and digest(record["sha256"]), replace=True)
+            if record and not source.checksum:
+                self.pins[source.name] = digest(record["sha256"])
+            identity = source.checksum or self.pins.get(source.name, source.url)
         else:
-            revision = self._pin(name, record and record["revision"])
-            if revision and revision != (record and record["revision"]):
+            if record:
+                self.pins.setdefault(source.name, record["revision"])
+            revision = self.pins.get(source.name)
+            if revision and not (record and record["revision"] == revision):
                 source = replace(source, revision=revision)
             identity = f"{source.repo}@{revision or '?'} {' '.join(source.files)}".strip()
         present = marker_path(source, self.downloads).exists()
-        return Input(identity or source.origin, local_folder(source, self.downloads), source=source, present=present)
-
-    def _record(self, source: Hub | Url) -> dict[str, Any] | None:
-        record = record_path(source, self.downloads)
-        return read_json(record) if record.exists() else None
-
-    def _pin(self, name: str, found: str | None, replace: bool = False) -> str | None:
-        if found and (replace or name not in self.pins):
-            self.pins[name] = found
-        return self.pins.get(name)
+        return Input(identity, local_folder(source, self.downloads), source=source, present=present)
 
     def save_pins(self) -> None:
         if self.pins:

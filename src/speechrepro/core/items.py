@@ -71,7 +71,8 @@ class Locations(NamedTuple):
     @classmethod
     def find(cls, folder: Path, names: np.ndarray) -> Self:
         distinct, inverse = np.unique(names, return_inverse=True)
-        shards, (shard, place) = [], np.full((2, len(distinct)), -1, np.int32)
+        shards: list[Path] = []
+        shard, place = np.full((2, len(distinct)), -1, np.int32)
         for path in sorted(folder.glob("*.shard")) if len(names) else ():
             held = _names_in(path)
             slots = np.searchsorted(distinct, held).clip(max=len(distinct) - 1)

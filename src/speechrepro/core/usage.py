@@ -48,16 +48,17 @@ class Usage:
         with in_turn(self.root / "runs" / ".lock"):
             yield
 
-    def register(self) -> None:
-        """Say what this run uses, before it relies on any of it."""
+    def register(self, provisional: bool = False) -> None:
+        """Say what this run uses, before it relies on any of it. A `provisional` plan lets go of nothing."""
         if self._uses or self._file.exists():
             with self.locked():
                 try:
-                    used = set(read_json(self._file)["used"])
+                    before = read_json(self._file)
                 except (FileNotFoundError, ValueError):
-                    used = set()
-                record = {"id": self._id, "results": self._place, "uses": sorted(self._uses)}
-                write_json(record | {"used": sorted(used | self._uses)}, self._file)
+                    before = {"uses": [], "used": []}
+                uses = self._uses.union(before["uses"] if provisional else ())
+                record = {"id": self._id, "results": self._place, "uses": sorted(uses)}
+                write_json(record | {"used": sorted(uses.union(before["used"]))}, self._file)
 
     def leftovers(self) -> tuple[list[Path], dict[Path, Path]]:
         """What this run used and no run uses now. Also the record and folder of each run that holds on to more."""

@@ -47,7 +47,8 @@ def records_behind(tables: Iterable[Job], context: Context) -> dict[str, Any]:
 
 def write_provenance(work: "Work", config: str, root: Path, results: Sequence[Path], downloads: Sequence[Path]) -> None:
     """A result that has been deleted from the store is left out of the costs."""
-    records = [record | {"rule": folder.parent.name} for folder in results if (record := Result(folder).record())]
+    found = ((folder.parent.name, Result(folder).record()) for folder in results)
+    records: list[dict[str, Any]] = [{**record, "rule": rule} for rule, record in found if record]
     rows = [("workflow", "commit", _commit(root)), ("workflow", "config", config)]
     rows += [("packages", "snakemake", each.version) for each in distributions(name="snakemake")][:1]
     seen = defaultdict(set)
