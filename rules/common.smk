@@ -7,7 +7,7 @@ from snakemake.settings.types import DeploymentMethod
 
 from speechrepro.core.config import load_config, read_yaml
 from speechrepro.core.errors import InputError
-from speechrepro.core.schedule import Schedule
+from speechrepro.core.jobs import Schedule
 from speechrepro.core.store import RECORD, Stores
 
 IN_CONDA_ENVS = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method

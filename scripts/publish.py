@@ -3,7 +3,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(snakemake.scriptdir).with_name("src")))
 
-from speechrepro.core.schedule import Schedule
+from speechrepro.core.jobs import Schedule
 from speechrepro.core.worker import logged
 from speechrepro.report.manifest import publish
 

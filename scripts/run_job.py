@@ -6,7 +6,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(snakemake.scriptdir).with_name("src")))
 
 from speechrepro.core.inputs import FileCache
-from speechrepro.core.schedule import Schedule
+from speechrepro.core.jobs import Schedule
 from speechrepro.core.store import Stores
 from speechrepro.core.worker import Work, logged
 

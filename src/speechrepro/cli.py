@@ -47,7 +47,7 @@ def _init(arguments: argparse.Namespace) -> int:
 
 
 def _plan(arguments: argparse.Namespace) -> int:
-    from speechrepro.forecast import describe
+    from speechrepro.commands import describe
 
     print("\n".join(describe(_planned(arguments.config), _find_config(arguments.config))))
     return 0
@@ -84,7 +84,7 @@ def _report(arguments: argparse.Namespace) -> int:
 
 
 def _clean(arguments: argparse.Namespace) -> int:
-    from speechrepro.clean import clean
+    from speechrepro.commands import clean
 
     clean(_planned(arguments.config), arguments.yes)
     return 0

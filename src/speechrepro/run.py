@@ -9,11 +9,9 @@ from speechrepro.core.config import Config
 from speechrepro.core.downloads import Hub, Url
 from speechrepro.core.errors import InputError
 from speechrepro.core.fingerprint import Source
-from speechrepro.core.jobs import Job, walk
-from speechrepro.core.schedule import Schedule
-from speechrepro.core.store import Stores
+from speechrepro.core.jobs import Job, Schedule, walk
+from speechrepro.core.store import Stores, Usage, run_id
 from speechrepro.core.study import Context
-from speechrepro.core.usage import Usage, run_id
 from speechrepro.report import manifest
 from speechrepro.report.provenance import config_text
 from speechrepro.studies import STUDIES, notices, plan_studies

@@ -19,8 +19,8 @@ from speechrepro.core.inputs import FileCache, Inputs
 from speechrepro.core.items import Item, Items
 from speechrepro.core.jobs import Cost, Stage, key_of, walk
 from speechrepro.core.registry import Code
+from speechrepro.core.store import Usage
 from speechrepro.core.study import Context
-from speechrepro.core.usage import Usage
 from speechrepro.core.worker import Work, logged
 
 # Any function of the package gives it a fingerprint. Each test supplies the work itself.

@@ -17,8 +17,8 @@ import yaml
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike, atomic, file_sha256, read_json, write_json, write_text
+from speechrepro.core.jobs import Schedule
 from speechrepro.core.outputs import read_output
-from speechrepro.core.schedule import Schedule
 from speechrepro.core.store import Stores, in_turn
 
 FORMAT = 2

@@ -11,9 +11,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from speechrepro.core.files import atomic, write_text
-from speechrepro.report.blocks import Block, Cell, Plot, Section, Tabular, interval, listing, number
+from speechrepro.report.blocks import STYLE, Block, Cell, Plot, Section, Tabular, interval, listing, number
 from speechrepro.report.paper import CLAIM_VERDICTS, DIFFERS, FIGURE_VERDICTS, Paper
-from speechrepro.report.plots import STYLE
 from speechrepro.report.results import Results
 from speechrepro.report.verdicts import answer, verdicts_of
 

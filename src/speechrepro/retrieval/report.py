@@ -8,8 +8,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from speechrepro.report.blocks import Block, Plot, Section, crosstab, study_section, with_cells
-from speechrepro.report.plots import COLOURS, add_legend, error_bars, panels
+from speechrepro.report.blocks import (
+    COLOURS,
+    Block,
+    Plot,
+    Section,
+    add_legend,
+    crosstab,
+    error_bars,
+    panels,
+    study_section,
+    with_cells,
+)
 from speechrepro.report.published import only_published, with_published
 from speechrepro.report.results import Results
 from speechrepro.retrieval.composers import COMPOSERS

@@ -6,8 +6,19 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from speechrepro.report.blocks import Block, Cell, Plot, Section, crosstab, listing, number, study_section, with_cells
-from speechrepro.report.plots import add_legend, panels
+from speechrepro.report.blocks import (
+    Block,
+    Cell,
+    Plot,
+    Section,
+    add_legend,
+    crosstab,
+    listing,
+    number,
+    panels,
+    study_section,
+    with_cells,
+)
 from speechrepro.report.published import with_published
 from speechrepro.report.results import Results
 from speechrepro.speechglue.paper import PAPER

@@ -14,14 +14,16 @@ from speechrepro.report.blocks import (
     Plot,
     Section,
     Tabular,
+    add_legend,
     crosstab,
+    error_bars,
     interval,
     listing,
     number,
+    panels,
     study_section,
     with_intervals,
 )
-from speechrepro.report.plots import add_legend, error_bars, panels
 from speechrepro.report.results import Results
 from speechrepro.transcription.paper import PAPER
 
