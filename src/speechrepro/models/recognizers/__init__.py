@@ -64,6 +64,8 @@ class DecodingOptions:
 
 
 class Recognizer(Protocol):
+    languages: dict[str, str]  # by key, the language that each finished transcript was decoded in
+
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
         """Yield (key, transcript) for each (key, 16 kHz float32 wave), as each finishes.
 

@@ -35,6 +35,13 @@ class FastWhisper:
             dimensions, read_whisper_weights(folder), device, arithmetic or fastest_arithmetic(device)
         )
         self.options = options
+        self.languages: dict[str, str] = {}
+
+    def _search(self, key: str, mel: torch.Tensor) -> Steps[str]:
+        search = Search(self.network, self.options, key)
+        text = yield from search.transcribe(mel)
+        self.languages[key] = search.tokenizer.language or "en"  # an English-only tokenizer names none
+        return text
 
     @torch.inference_mode()
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
@@ -55,6 +62,6 @@ class FastWhisper:
 
         for key, wave in recordings:
             mel = log_mel(wave, self.network.dimensions.n_mels)
-            yield from resume(key, Search(self.network, self.options, key).transcribe(mel), None)
+            yield from resume(key, self._search(key, mel), None)
             yield from decode_until(self.network.arithmetic.recordings_at_once - 1)
         yield from decode_until(0)

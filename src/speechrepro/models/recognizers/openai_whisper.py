@@ -23,6 +23,7 @@ class OpenAIWhisper:
     def __init__(self, folder: Path, device: torch.device, options: DecodingOptions) -> None:
         self.model = load_model(folder, options.language).to(device)
         self.options, self.fp16 = options, float_type(device) == "float16"
+        self.languages: dict[str, str] = {}
 
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
         options = self.options
@@ -38,6 +39,7 @@ class OpenAIWhisper:
                 condition_on_previous_text=options.condition_on_previous_text,
                 fp16=self.fp16,
             )
+            self.languages[key] = result["language"]
             yield key, result["text"].strip()
 
     def _attempt(self, seeds: Iterator[int], *arguments: Any) -> Any:
