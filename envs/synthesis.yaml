@@ -6,7 +6,7 @@ dependencies:
   - pip
   - pip:
       - av==18.1.1
-      - charset-normalizer==3.5.3
+      - chardet==7.8.0
       - filelock==4.7.0
       - numba==0.68.1
       - numpy==2.4.6
