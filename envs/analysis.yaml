@@ -21,8 +21,13 @@ dependencies:
       - tqdm==4.70.2
       - anyascii==0.3.3
       - num2words==0.5.14
+      - babel==2.19.0
       - huggingface-hub==2.9.0
       - jinja2==3.1.6
       - jiwer==4.0.0
       - matplotlib==3.11.2
+      - rapidfuzz==4.0.1
+      - regex==2026.12.32
       - requests==2.34.2
+      - text2num==3.1.0
+      - unicode-rbnf==2.5.2
