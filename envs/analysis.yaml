@@ -26,6 +26,7 @@ dependencies:
       - jinja2==3.1.6
       - jiwer==4.0.0
       - matplotlib==3.11.2
+      - opencc==1.4.2
       - rapidfuzz==4.0.1
       - regex==2026.12.32
       - requests==2.34.2
