@@ -1,5 +1,7 @@
+import contextlib
 import csv
 import io
+import re
 import unicodedata
 import zipfile
 
@@ -87,7 +89,7 @@ CELLS = st.text('ab ñá¿,;|\t"\n=0', max_size=12).map(lambda text: f"x{text}x"
 
 @given(st.lists(st.lists(CELLS, min_size=2, max_size=2), min_size=1, max_size=5), st.sampled_from(",;\t|"), st.data())
 def test_any_cells_come_back(tmp_path_factory, rows, separator, data):
-    encoding = data.draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    encoding = data.draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
     content = typed([["one", "two"], *rows], separator, data.draw(st.sampled_from(["\n", "\r\n"]))).encode(encoding)
     assert saved(tmp_path_factory.mktemp("table"), content, ["one", "two"]).frame.to_numpy().tolist() == rows
 
@@ -177,11 +179,141 @@ def test_output_text_stays_text_and_reads_back(tmp_path_factory, texts):
 
 @given(
     st.text("sentío añ¿¡É,\n\x1b[0m", min_size=1, max_size=300),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 @example("\x1b[0mÉsentío", "utf-8")
 def test_text_reads_back_however_odd_it_looks(tmp_path_factory, text, encoding):
     file = tmp_path_factory.mktemp("text") / "words.txt"
-    text = f"ñu {text}"  # a lone É¡ in Windows-1252 is also valid UTF-8
+    text = f"ñu {text}"
     file.write_bytes(text.encode(encoding))
     assert read_text(file) == text
+
+
+SPANISH = "corazón niña qué pena\nmañana por la mañana, ¿dónde está María?"
+
+
+@pytest.mark.parametrize(
+    ("lyrics", "encoding"),
+    [
+        *((SPANISH, encoding) for encoding in ("cp1252", "mac_roman", "cp850", "cp437", "utf-16-le", "utf-32")),
+        ("don’t say “no” – ever", "cp1252"),
+        ("où est ma bien-aimée, le cœur brisé", "cp1252"),
+        ("não há coração sem canção", "cp1252"),
+        ("żółta łódź płynie rzeką, cześć", "cp1250"),
+        ("я тебя люблю, моя родная", "cp1251"),
+        ("さくら さくら 弥生の空は", "cp932"),
+        ("a +AOk- b ~{<:Ky~}", "utf-8"),
+        ('<meta charset="windows-1252"> niña', "utf-8"),
+        ("la\n" * 200_000 + SPANISH, "utf-8"),
+        ("la\n" * 200_000 + SPANISH, "cp1252"),
+    ],
+    ids=lambda value: ascii(value[:12]),
+)
+def test_an_encoding_is_found_from_the_text(tmp_path, lyrics, encoding):
+    text = f"file_name,transcription\na.mp3,{lyrics}\n"
+    (tmp_path / "sheet").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "sheet") == text
+
+
+def book(rows, change=lambda sheet: None, **replacements):
+    """`replacements` are pairs of bytes to exchange in the saved XML."""
+    made, plain, edited = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    for row in rows:
+        made.active.append(row)
+    change(made.active)
+    made.save(plain)
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile(edited, "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            content = old.read(name)
+            for pattern, replacement in replacements.values():
+                content = re.sub(pattern, replacement, content)
+            new.writestr(name, content)
+    return edited.getvalue()
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_not_read(tmp_path, state):
+    def add_draft(sheet):
+        draft = sheet.parent.create_sheet("draft", 0)
+        draft.append(["id"]), draft.append(["old"])
+        draft.sheet_state, sheet.parent.active = state, 1
+
+    assert list(saved(tmp_path, book([["id"], ["new"]], add_draft), ["id"]).frame["id"]) == ["new"]
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
+    rows = [["Songs"], ["id", "palo", "x"], [], ["a", "soleá", 1], ["b", None, 2], ["c"], ["d", "tango", 3], [], ["e"]]
+    ranges = ["A1:C1", "A2:A3", "B2:B3", "C2:C3", "B4:B6", "C5:C6", "A7:A8", "B7:B8"]
+    table = saved(tmp_path, book(rows, lambda sheet: [sheet.merge_cells(each) for each in ranges]), ["id"])
+    assert ["/".join(row) for row in table.frame.to_numpy()] == [
+        "a/soleá/1",
+        "b/soleá/2",
+        "c/soleá/2",
+        "d/tango/3",
+        "e//",
+    ]
+
+
+FORMULA, NO_VALUE = [["id", "x"], ["a", "=1+1"]], rb"<v ?/>|<v></v>"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (book(FORMULA), "a formula with no value"),
+        (book(FORMULA, value=(NO_VALUE, b"<v>0</v>")), "a formula with no value"),
+        (book([["id", "x"], ["a", "#REF!"]]), "the spreadsheet error #REF!"),
+        ("id;x\na;#¿NOMBRE?\n", "the spreadsheet error #¿NOMBRE?"),
+        ("id,x\na,#DIV/0!\n", "the spreadsheet error #DIV/0!"),
+    ],
+    ids=range(5),
+)
+def test_a_formula_without_a_result_is_refused(tmp_path, content, cause):
+    (problem,) = saved(tmp_path, content, ["id"]).problems
+    assert f"row 2: `x` is {cause}" in problem
+
+
+def test_a_computed_formula_gives_its_value(tmp_path):
+    computed = (rb' fullCalcOnLoad="1"', b"")
+    for value, content in {
+        "2": book(FORMULA, value=(NO_VALUE, b"<v>2</v>")),
+        "0": book(FORMULA, value=(NO_VALUE, b"<v>0</v>"), flag=computed),
+        "": book(FORMULA, kind=(rb'r="B2"', b'r="B2" t="str"'), flag=computed),
+    }.items():
+        table = saved(tmp_path, content, ["id"])
+        assert (list(table.frame["x"]), table.problems) == ([value], [])
+
+
+def test_a_damaged_workbook_is_refused(tmp_path):
+    whole = book(FORMULA)
+    broken = [whole[:-200], book(FORMULA, end=(b"</sheetData>", b"")), book(FORMULA, value=(NO_VALUE, b"<v>x</v>"))]
+    for content in broken:
+        with pytest.raises(InputError, match="damaged"):
+            saved(tmp_path, content, ["id"])
+    for at in range(0, len(whole), 37):
+        with contextlib.suppress(InputError):
+            assert list(saved(tmp_path, whole[:at] + b"\xff" * 4 + whole[at + 4 :], ["id"]).frame["id"]) == ["a"]
+    with pytest.raises(InputError, match=r"old \.xls"):
+        saved(tmp_path, b"\xd0\xcf\x11\xe0" + bytes(500))
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id,x\na,950\nb,1.200\nc,15.300\n", None),
+        ("id\tx\na\t950\nb\t1.234\n", None),
+        ("id;x\na;12\nb;1,200\n", None),
+        ("id,x\na,950.000\nb,1.200\n", [950, 1.2]),
+        ("id,x\na,950\nb,1.200\nc,0.5\n", [950, 1.2, 0.5]),
+        (book([["id", "x"], ["a", 950], ["b", 1.234]]), [950, 1.234]),
+    ],
+    ids=range(6),
+)
+def test_counts_with_a_thousands_separator_are_not_read_as_decimals(tmp_path, content, expected):
+    table = saved(tmp_path, content, ["id", "x"])
+    numbers = list(table.numbers("x"))
+    assert (None if table.problems else numbers) == expected
+
+
+def test_a_header_that_is_repeated_is_not_a_row(tmp_path):
+    assert list(saved(tmp_path, "id,x\na,1\nid,x\nb,2\n", ["id"]).frame["id"]) == ["a", "b"]

@@ -2,11 +2,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 
 from speechrepro.core.audio import write_wav
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import FileCache
+from speechrepro.core.tables.text import fold
 from speechrepro.transcription.sheet import lament_share, read_sheet
 
 TRACK = "0.0\t6.0\tvoice\n\\\t100.0\t900.0\n1,0\t2,0\tQuejío\n1.5\t3\tay\n6\t8\tquejio 2\n9\t9\t# guitar\n"
@@ -105,3 +107,89 @@ def test_the_template_is_a_valid_sheet(tmp_path, root):
         write_wav(np.zeros(1600), tmp_path / "audio" / name)
     sheet = read(Path(shutil.copy(root / "config/examples/sheet.csv", tmp_path)))
     assert sheet.features[["AQ", "IB"]].to_numpy().tolist() == [[3, 2], [5, 2]]
+
+
+@pytest.fixture
+def typed(tmp_path):
+    def save(text):
+        for name in "abc":
+            write_wav(np.zeros(1600), tmp_path / f"{name}.wav")
+        (tmp_path / "typed.csv").write_text(text, "utf-8")
+        return tmp_path / "typed.csv"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file_name,transcription,description,palo,region\na.wav,ay que pena, madre,singer,solea\n", "seems to go on"),
+        ("file_name,transcription,palo\na.wav,ay, madre,\n", "`transcription` seems to go on"),
+        ('file_name;transcription;description;palo\na.wav;"ay, ay";Camarón; 1979\n', "`description` seems to go on"),
+        ('file_name\ttranscription\na.wav\t"ay que pena\nb.wav\ttengo\nc.wav\ttu pena"\n', "closes only in a later"),
+        ('file_name,transcription,palo\na.wav,"ay,solea\nb.wav,pena",tango\n', "closes only in a later"),
+        ('transcription;file_name\n"ay;a.wav\ntengo;b.wav\npena";c.wav\n', "closes only in a later"),
+        ("file_name,transcription\na.wav,#NAME?\n", "spreadsheet error"),
+        ("file_name,transcription\na.wav,#N/A\n", "write the lyrics"),
+        ("file_name,transcription\na.wav,letras/a.docx\n", "write the lyrics"),
+        ("file_name,transcription\na.wav,https://example.org/letra\n", "write the lyrics"),
+        ("file_name,transcription\na.wav,absent.txt\n", "no such file"),
+        ("file_name,transcription,year\na.wav,,c. 1975\nb.wav,,1980\nc.wav,,1990\n", "is not a number"),
+        ("file_name,transcription,plays\na.wav,,1.200.000\nb.wav,,1 200\nc.wav,,950\n", "is not a number"),
+    ],
+)
+def test_a_row_that_would_be_misread_is_refused(typed, text, cause):
+    problem = problems(typed(text))[0]
+    assert problem.startswith("row 2: ") and cause in problem
+
+
+@pytest.mark.parametrize(
+    ("text", "lyrics"),
+    [
+        ('file_name,transcription,palo\na.wav,"ay, que\npena, madre", solea\n', "ay, que\npena, madre"),
+        ('file_name,transcription,palo\nb.wav,"ay, ay",tango\na.wav,ay que pena, solea\n', "ay que pena"),
+        ("file_name,transcription,AQ\nb.wav,ay,4\na.wav,ay que pena, 3\n", "ay que pena"),
+        ("file_name, transcription, palo\na.wav, ay que pena, solea\n", "ay que pena"),
+        ("file_name,transcription,palo\na.wav, ay que pena, solea\n", "ay que pena"),
+        ("file_name,transcription,description\na.wav,ay.que pena,#REF!\n", "ay.que pena"),
+    ],
+)
+def test_a_loosely_typed_row_is_read(typed, text, lyrics):
+    assert read(typed(text)).songs["transcription"].iloc[-1] == lyrics
+
+
+@pytest.mark.parametrize("unknown", ["?", "Unknown", "—", "s/f"])
+def test_an_unknown_value_leaves_a_feature_numeric(typed, unknown):
+    sheet = read(typed(f"file_name,transcription,year,palo\na.wav,,1975,?\nb.wav,,{unknown},x\nc.wav,,1980,x\n"))
+    np.testing.assert_array_equal(sheet.features["year"], [1975, np.nan, 1980])
+    assert list(sheet.features["palo"].isna()) == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("a.txt", "utf-8"), ("mis letras\\Soleá.TXT", "utf-16"), ("a.lrc", "utf-8")]
+)
+def test_lyrics_may_lie_in_a_file(typed, tmp_path, name, encoding):
+    (file := tmp_path / name.replace("\\", "/")).parent.mkdir(exist_ok=True)
+    file.write_text("ay, niña\nqué pena\n", encoding)
+    sheet = read(typed(f"file_name,transcription\na.wav,{name}\nb.wav,tengo\n"))
+    assert list(sheet.songs["transcription"]) == ["ay, niña\nqué pena", "tengo"]
+    assert sheet.lyric_files == [FileCache(tmp_path).file(file)]
+
+
+def test_the_collected_cases(shared):
+    folder = shared / "cases/sheets"
+    assert "corazón niña" in read(folder / "mac-roman.csv").songs["transcription"].iloc[0]
+    visible = next(
+        each for each in openpyxl.load_workbook(folder / "hidden-first.xlsx") if each.sheet_state == "visible"
+    )
+    assert read(folder / "hidden-first.xlsx").songs["transcription"].iloc[0] == visible["B2"].value
+    assert list(read(folder / "merged.xlsx").features["palo"].map(fold)) == ["solea"] * 3
+    np.testing.assert_array_equal(read(folder / "unknown-year.csv").features["year"], [1975, np.nan, 1980])
+    assert read(folder / "lyrics-file.csv").songs["transcription"].iloc[0].startswith("The little boat")
+    assert len(problems(folder / "formulas.xlsx")) == 2
+    for name, cause in {
+        "unquoted-comma.csv": "go on",
+        "stray-quote.tsv": "quote",
+        "thousands.csv": "thousands",
+    }.items():
+        assert cause in problems(folder / name)[0]

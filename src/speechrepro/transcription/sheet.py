@@ -13,7 +13,7 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 from speechrepro.core.inputs import FileCache, Input
 from speechrepro.core.progress import progress
-from speechrepro.core.tables import Table, read_table
+from speechrepro.core.tables import UNKNOWN, Table, read_table
 from speechrepro.core.tables.text import fold, read_text
 
 PARTS = {"AQ": ("AQ_w", "AQ_i", "AQ_b", "AQ_o"), "IB": ("IB_guitar", "IB_percussion", "IB_jaleos", "IB_others")}
@@ -25,7 +25,8 @@ SEXES = {
     "female": ("female", "woman", "mujer", "femenino"),
     "mix": ("mix", "mixed", "mixto"),
 }
-NOT_ANNOTATED = ("", "na", "n/a", "#n/a", "-")
+LYRIC_FILE = r"(?i)[^\n]*\S\.(txt|text|lrc|srt|vtt|ass|ssa|sbv|lab|md)"
+NOT_LYRICS = r"(?i)[^\n]*\S\.(docx?|odt|rtf|pdf|pages|html?|json|xml|ttml|csv|tsv|textgrid|eaf)|https?://\S+|#n/[ad]"
 ROUNDING = 0.01
 MAX_RECORDINGS = 50_000
 
@@ -42,23 +43,25 @@ class Sheet:
     """Both frames are indexed by row number.
 
     `songs` has file_name, path, transcription, seconds and sha256. `features` has a float column for each numeric
-    feature and a text column for each other one, with NaN where a song is not annotated. `audio` and `label_tracks`
-    are the files that the rows name, in their order.
+    feature and a text column for each other one, with NaN where a song is not annotated. `audio`, `label_tracks` and
+    `lyric_files` are the files that the rows name, in their order.
     """
 
     songs: pd.DataFrame
     features: pd.DataFrame
     audio: list[Input]
     label_tracks: list[Input]
+    lyric_files: list[Input]
 
 
 def read_sheet(path: PathLike, files: FileCache) -> Sheet:
     """Raises one InputError with every problem in the sheet, its audio and its label tracks."""
-    table = read_table(path, REQUIRED, OPTIONAL)
+    table = read_table(path, REQUIRED, OPTIONAL, prose=("transcription", "description"), unused=("description",))
     if len(table.frame) > MAX_RECORDINGS:
         raise InputError(f"{path}: more than the limit of {MAX_RECORDINGS:,} recordings")
     further = [name for name in table.frame if name not in (*REQUIRED, *OPTIONAL)]
     table.frame = table.frame.assign(**{name: "" for name in OPTIONAL if name not in table.frame})
+    lyric_files = _read_lyric_files(table, files)
     recordings = _recordings(table, files)
     seconds = pd.Series({row: recording.seconds for row, recording in recordings.items()}, table.frame.index, float)
     labelled = replace(table, frame=table.frame[table.frame[LABELS] != ""]).paths(LABELS)
@@ -79,7 +82,21 @@ def read_sheet(path: PathLike, files: FileCache) -> Sheet:
     songs = table.frame[list(REQUIRED)].assign(
         path=[str(file.path) for file in audio], seconds=seconds, sha256=[file.identity for file in audio]
     )
-    return Sheet(songs, pd.DataFrame(features), audio, [files.file(track) for track in labelled])
+    return Sheet(songs, pd.DataFrame(features), audio, [files.file(track) for track in labelled], lyric_files)
+
+
+def _read_lyric_files(table: Table, files: FileCache) -> list[Input]:
+    """Where `transcription` names a file, put that file's text in its place."""
+    cells, read = table.frame["transcription"], []
+    for row, cell in cells[cells.str.fullmatch(NOT_LYRICS)].items():
+        table.complain(row, f"`transcription` is {cell!r}; write the lyrics, or the path of a plain text file of them")
+    for row, path in replace(table, frame=table.frame[cells.str.fullmatch(LYRIC_FILE)]).paths("transcription").items():
+        try:
+            read.append(files.file(path))
+            table.frame.loc[row, "transcription"] = read_text(path).strip()
+        except InputError as error:
+            table.complain(row, str(error))
+    return read
 
 
 def _recordings(table: Table, files: FileCache) -> dict[int, Recording]:
@@ -141,7 +158,7 @@ def _levels(cells: pd.Series) -> pd.Series:
     """Spellings that differ only in case, accents or spaces take the commonest of them."""
     cells = cells.str.split().str.join(" ").astype("str")
     spelling: dict[str, str] = {}
-    counted = Counter(cells[~cells.str.lower().isin(NOT_ANNOTATED)]).most_common()
+    counted = Counter(cells[~cells.str.lower().isin(UNKNOWN)]).most_common()
     shown = {cell: spelling.setdefault(fold(cell).replace("_", ""), cell) for cell, _ in counted}
     return cells.map(shown).astype("str")
 
@@ -149,7 +166,7 @@ def _levels(cells: pd.Series) -> pd.Series:
 def _sex(table: Table) -> pd.Series:
     cells = table.frame["sex"]
     sexes = cells.map(fold).map({alias: sex for sex, aliases in SEXES.items() for alias in aliases})
-    for row, cell in cells[sexes.isna() & ~cells.str.lower().isin(NOT_ANNOTATED)].items():
+    for row, cell in cells[sexes.isna() & ~cells.str.lower().isin(UNKNOWN)].items():
         table.complain(row, f"`sex` is {cell!r}; write male, female or mix")
     return sexes.astype("str")
 

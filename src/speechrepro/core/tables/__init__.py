@@ -14,11 +14,17 @@ from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike
 from speechrepro.core.tables.grids import read_grid
 from speechrepro.core.tables.text import fold
+from speechrepro.core.tables.workbooks import UNCOMPUTED
 
 DECIMAL = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
 # 1,234 is about one in Spain and about a thousand in England.
 THOUSANDS = r"[+-]?[1-9]\d{0,2}%s\d{3}"
-NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+# Digits in groups, such as 1.200.000 or 1,234.5, which `numbers` refuses.
+GROUPED = "[+-]?[0-9]{1,3}([.,' \xa0\u202f][0-9]{3})+([.,][0-9]+)?"
+UNKNOWN = ("", "na", "n/a", "#n/a", "#n/d", "-", "--", "–", "—", "?", "??", "???", "¿?", "unknown", "desconocido")
+NO_NUMBER = (*UNKNOWN, "nan", "null", "none", "n/d", "n.d.", "s/f", "s.f.")
+# What a spreadsheet shows, and exports, for a formula that failed or a column that is too narrow.
+FAILED_FORMULA = r"#[¡¿]?[A-ZÀ-Ý/0]+[!?]|#{3,}|Err:5\d\d"
 
 
 @dataclass
@@ -52,9 +58,10 @@ class Table:
                 self.complain(row, f"`{column}` {self.frame.at[row, column]} repeats row {first[value]}")
 
     def looks_numeric(self, column: str) -> bool:
+        """Whether most of its filled cells are numbers. `numbers` then complains of the others."""
         cells = self.frame[column]
         cells = cells[~cells.str.lower().isin(NO_NUMBER)]
-        return len(cells) > 0 and bool(_digits(cells).str.fullmatch(DECIMAL).all())
+        return len(cells) > 0 and bool(_digits(cells).str.fullmatch(f"{DECIMAL}|{GROUPED}").mean() > 0.5)
 
     def numbers(self, column: str, low: float = -np.inf, high: float = np.inf, *, required: bool = False) -> pd.Series:
         """A column as floats, with NaN for an empty or bad cell. Decimal commas and `25%` are understood."""
@@ -63,7 +70,7 @@ class Table:
         valid, empty = digits.str.fullmatch(DECIMAL), cells.str.lower().isin(NO_NUMBER)
         values = digits.where(valid).str.replace(",", ".").astype("float64")
         values = values.mask(cells.str.endswith("%"), values / 100)
-        doubtful = self._may_be_thousands(digits[valid]).reindex(cells.index, fill_value=False)
+        doubtful = self._may_be_thousands(digits[valid], high).reindex(cells.index, fill_value=False)
         outside = valid & ~(values.between(low, high) & np.isfinite(values))
         causes = (
             "is not a number",
@@ -77,14 +84,23 @@ class Table:
             self.complain(cells.index[empty], f"`{column}` has no value")
         return values.mask(outside | doubtful)
 
-    def _may_be_thousands(self, digits: pd.Series) -> pd.Series:
+    def _may_be_thousands(self, digits: pd.Series, high: float) -> pd.Series:
         """A mark is decimal if the column uses it so elsewhere, or else the table does, or else its dialect does."""
         shaped = {mark: digits.str.fullmatch(THOUSANDS % f"[{mark}]") for mark in ",."}
         decimal = _decimal_marks(digits)
         if not decimal and shaped[","].any() != shaped["."].any():
             elsewhere = set().union(*(_decimal_marks(self.frame[column]) for column in self.frame))
-            decimal = elsewhere if len(elsewhere) == 1 else {"," if self.separator == ";" else "."}
+            if len(elsewhere) == 1:
+                decimal = elsewhere
+            elif high < 1000 or not self._looks_like_counts(digits):
+                decimal = {"," if self.separator == ";" else "."}
         return (shaped[","] & ("," not in decimal)) | (shaped["."] & ("." not in decimal))
+
+    def _looks_like_counts(self, digits: pd.Series) -> bool:
+        """As do 950 and 1.234, or 12 and 1.200: what writes the zeros of that decimal would also write 12.000."""
+        whole = digits.str.fullmatch(r"[+-]?\d+")
+        has_hundreds = self.separator != "" and digits.str.fullmatch(r"[+-]?[1-9]\d\d").any()
+        return bool(has_hundreds or (whole.any() and digits[~whole].str.endswith("0").any()))
 
     def paths(self, column: str) -> pd.Series:
         """A column of file names as paths (text) from the table's folder, with backslashes as separators."""
@@ -117,13 +133,22 @@ def _as_on_disk(name: str) -> str:
     return str(found)
 
 
-def read_table(path: PathLike, required: Sequence[str], optional: Sequence[str] = (), *, others: bool = True) -> Table:
+def read_table(
+    path: PathLike,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    others: bool = True,
+    prose: Sequence[str] = (),
+    unused: Sequence[str] = (),
+) -> Table:
     """Read a CSV, TSV or xlsx file. Headers that match `required` or `optional` take that spelling.
 
     Further columns are kept under their own names, unless `others` is false, which saves memory on large tables.
+    `prose` columns hold sentences, whose commas need quotes. A failed formula does not matter in `unused` ones.
     """
     known = {fold(name): name for name in (*optional, *required)}
-    grid = read_grid(Path(path), required, None if others else set(known))
+    grid = read_grid(Path(path), required, None if others else set(known), prose)
     names = [known.get(fold(name), " ".join(name.split())) for name in grid.header]
     table = Table(Path(path), grid.cells, grid.separator, Problems(grid.problems))
     repeated = [name for name, count in Counter(map(fold, names)).items() if name and count > 1]
@@ -132,4 +157,13 @@ def read_table(path: PathLike, required: Sequence[str], optional: Sequence[str] 
     table.frame = table.frame.set_axis([names[position] for position in table.frame.columns], axis="columns")
     if table.frame.empty:
         raise InputError(*table.problems, f"{path}: no rows below the header")
+    for column in table.frame.columns.difference(unused, sort=False):
+        cells = table.frame[column]
+        for row, cell in cells[cells.str.fullmatch(FAILED_FORMULA)].items():
+            if cell == UNCOMPUTED:
+                table.complain(
+                    row, f"`{column}` is a formula with no value; open the file in a spreadsheet and save it"
+                )
+            else:
+                table.complain(row, f"`{column}` is the spreadsheet error {cell}")
     return table

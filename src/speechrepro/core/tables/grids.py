@@ -3,8 +3,6 @@
 import csv
 import itertools
 import re
-import unicodedata
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ import pandas as pd
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.tables.text import MAX_FILE_BYTES, fold, read_text, require_file
+from speechrepro.core.tables.workbooks import worksheets
 
 MAX_ROWS = 5_000_000
 MAX_CELL_CHARACTERS = 200_000
@@ -20,7 +19,10 @@ HEADER_WITHIN_ROWS = 50
 SEPARATORS = ",;\t|"
 BLOCK_ROWS = 20_000
 
-Rows = Iterator[list[str]]
+AUDIO_NAME = re.compile(r"\S\.(wav|flac|mp3|mp4|m4a|aac|ogg|opus|aiff?|webm|mkv|wma|sph)\W*$", re.IGNORECASE)
+
+# Each row's cells, and the text that they were cut from, which a workbook lacks.
+Rows = Iterator[tuple[list[str], str]]
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,18 @@ class Grid:
     problems: list[str]
 
 
-def read_grid(path: Path, required: Sequence[str], keep: set[str] | None) -> Grid:
-    """Try each separator, or each worksheet, until one shows the required columns."""
+def read_grid(path: Path, required: Sequence[str], keep: set[str] | None, prose: Sequence[str] = ()) -> Grid:
+    """Try each separator, or each visible worksheet, until one shows the required columns."""
     require_file(path)
     wanted = {fold(name) for name in required}
     closest: list[str] = []
-    for separator, rows in _worksheets(path) if zipfile.is_zipfile(path) else _dialects(path):
-        for number, row in enumerate(_top(rows), start=1):
+    for separator, rows in _readings(path):
+        for number, (row, typed) in enumerate(_top(rows), start=1):
             if wanted <= set(map(fold, row)):
-                return _gather(path, row, enumerate(rows, start=number + 1), separator, keep)
+                # Where the header has a space after each separator, such a space tells nothing.
+                telling = separator in (",", ";") and f"{separator}\x20" not in typed
+                watched = [p for p, name in enumerate(row[:-1]) if telling and fold(name) in map(fold, prose)]
+                return _gather(path, row, enumerate(rows, start=number + 1), separator, keep, watched)
             closest = max(closest, row, key=lambda names: (len(wanted & set(map(fold, names))), len(names)))
     hint = ", ".join(name.strip()[:40] for name in closest[:30]) or "nothing"
     absent = [name for name in required if fold(name) not in map(fold, closest)]
@@ -55,6 +60,19 @@ def _top(rows: Rows) -> Rows:
         return
 
 
+def _readings(path: Path) -> Iterator[tuple[str, Rows]]:
+    try:
+        with path.open("rb") as file:
+            signature = file.read(4)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from error
+    if signature == b"\xd0\xcf\x11\xe0":
+        raise InputError(f"{path}: an old .xls workbook, or one with a password; save it as CSV or plain xlsx")
+    if signature == b"PK\x03\x04":
+        return (("", ((row, "") for row in rows)) for rows in worksheets(path, MAX_FILE_BYTES))
+    return _dialects(path)
+
+
 def _dialects(path: Path) -> Iterator[tuple[str, Rows]]:
     text = read_text(path)
     if text.count("\n") > (2 if '"' in text else 1) * MAX_ROWS:  # a quoted cell may span lines
@@ -65,48 +83,65 @@ def _dialects(path: Path) -> Iterator[tuple[str, Rows]]:
         mark = re.escape(separator)
         padded = rf'((?:^|{mark}) *+"(?:[^"]++|"")*+") *+(?={mark}|$)'
         tidy = re.sub(padded, r"\1", text, flags=re.MULTILINE) if '" ' in text else text
-        lines = (match[0] for match in re.finditer(r"[^\n]*\n|[^\n]+", tidy))
-        yield separator, csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        yield separator, _records(tidy, separator)
 
 
-def _worksheets(path: Path) -> Iterator[tuple[str, Rows]]:
-    import openpyxl
+def _records(text: str, separator: str) -> Rows:
+    start = end = 0
 
-    with zipfile.ZipFile(path) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
-            raise InputError(f"{path}: not a table that can be read; save it as CSV or xlsx")
-        if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
-            raise InputError(f"{path}: unpacks to more than the limit of {MAX_FILE_BYTES >> 30} GiB")
-    with path.open("rb") as file:
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # some programs record too small a range
-            yield "", ([_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows())
+    def lines() -> Iterator[str]:
+        nonlocal end
+        for match in re.finditer(r"[^\n]*\n|[^\n]+", text):
+            end = match.end()
+            yield match[0]
+
+    for row in csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True):
+        yield row, text[start:end]
+        start = end
 
 
-def _shown(value: object, number_format: str | None) -> str:
-    if isinstance(value, int) and re.fullmatch("00+", number_format or ""):
-        return str(value).zfill(len(number_format or ""))  # an id whose leading zeros are only a format
-    text = "" if value is None else str(value).replace("_x000D_", "").replace("\r\n", "\n")
-    return unicodedata.normalize("NFC", text)
+def _runs_on(typed: str, separator: str, position: int) -> bool:
+    """Whether the separator after a cell is punctuation: the cell has no quotes, and a space follows it alone."""
+    cells = re.sub(r'"[^"]*"', '"', typed).split(separator)[position : position + 2]
+    return len(cells) == 2 and bool(re.fullmatch(r'[^\s"].*[^"]', cells[0]) and re.match(r'\x20+[^\s"]', cells[1]))
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """Whether a line within a quoted cell has a recording's name for one of its own cells."""
+    lines = (line for cell in row for line in cell.split("\n")[1:] if separator in line)
+    return any(AUDIO_NAME.search(part) for line in lines for part in line.split(separator))
 
 
 def _gather(
-    path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]], separator: str, keep: set[str] | None
+    path: Path,
+    header: list[str],
+    rows: Iterator[tuple[int, tuple[list[str], str]]],
+    separator: str,
+    keep: set[str] | None,
+    prose: Sequence[int],
 ) -> Grid:
     unnamed = [position for position, name in enumerate(header) if not name.strip()]
     kept = [p for p, name in enumerate(header) if name.strip() and (keep is None or fold(name) in keep)]
     if unnamed[:1] == [0]:
         unnamed = unnamed[1:]  # row numbers, as pandas and R write them
     problems: list[str] = []
-    width, number = len(header), 0
+    width, number, is_ragged = len(header), 0, False
+    spaced: list[tuple[int, int]] = []
 
     def filled() -> Iterator[tuple[int, list[str]]]:
-        nonlocal number
-        for number, row in rows:
+        nonlocal number, is_ragged
+        for number, (row, typed) in rows:
             if number > MAX_ROWS:
                 raise InputError(f"{path}: more than the limit of {MAX_ROWS:,} rows")
             if not "".join(row).strip(" \t\n\xa0-:"):  # an empty row, or the rule under a typed header
                 continue
+            if row == header:  # as where tables were joined
+                continue
+            if typed.find("\n", 0, -1) >= 0 and _swallows_rows(row, separator):
+                cause = "a quote that opens a cell closes only in a later row; remove it, or double it inside quotes"
+                problems.append(f"{path}, row {number}: {cause}")
+            spaced.extend((number, position) for position in prose if _runs_on(typed, separator, position))
+            is_ragged |= len(row) != width
             if len(row) != width or unnamed:
                 row += [""] * (width - len(row))
                 if any(cell.strip() for cell in row[width:] + [row[position] for position in unnamed]):
@@ -123,4 +158,18 @@ def _gather(
         if "limit" in str(error):
             cause = f"a cell has more than the limit of {MAX_CELL_CHARACTERS:,} characters, or {cause}"
         raise InputError(*problems, f"{path}, row {max(number, 1) + 1}: {cause}") from error
-    return Grid(header, pd.concat(blocks[1:] or blocks), separator, problems)
+    cells = pd.concat(blocks[1:] or blocks)
+    # Even rows, with quotes where they are needed, come from a spreadsheet: there the space is only a stray one.
+    if spaced and (is_ragged or not any(cells[column].str.contains(separator, regex=False).any() for column in cells)):
+        cause = f"seems to go on past a {separator!r}; put quotes around it, or remove the space after it"
+        problems += [f"{path}, row {row}: `{header[p].strip()}` {cause}" for row, p in _out_of_place(cells, spaced)]
+    return Grid(header, cells, separator, problems)
+
+
+def _out_of_place(cells: pd.DataFrame, spaced: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Those of the rows and positions whose next cell is like no other in its column. All numbers are alike."""
+    for position in sorted({position for _, position in spaced if position + 1 in cells}):
+        rows = [row for row, each in spaced if each == position]
+        kinds = cells[position + 1].map(fold).str.replace(r"^[\d.,%]+$", "0", regex=True)
+        usual = set(kinds.drop(rows))
+        yield from ((row, position) for row in rows if kinds[row] not in usual)

@@ -1,18 +1,20 @@
 """Text as people type and save it."""
 
-import math
 import re
 import unicodedata
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+import chardet
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 
 MAX_FILE_BYTES = 1 << 30
-# In order of choice. An unlimited guess turns ñ into ń, and the library's own ranking can turn UTF-8's í into Ã.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# What spreadsheets and editors save. With rarer ones to choose from, a short Spanish sheet passes for Maltese.
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman", "cp850"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5"),
+)
 
 
 def require_file(path: PathLike) -> None:
@@ -25,13 +27,15 @@ def require_file(path: PathLike) -> None:
 def read_text(path: PathLike) -> str:
     """A user's text file, with composed accents and plain line ends."""
     require_file(path)
-    readings = from_bytes(
-        Path(path).read_bytes(), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    decoded = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
-    if decoded is None:
-        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252")
-    text = str(decoded).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        content = Path(path).read_bytes()
+        found = chardet.detect(content, max_bytes=MAX_FILE_BYTES, include_encodings=ENCODINGS, compat_names=False)
+        text = content.decode(found["encoding"] or "utf-8")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from error
+    except UnicodeError as error:
+        raise InputError(f"{path}: not text; save it as UTF-8, or a table as xlsx") from error
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)
 
 
