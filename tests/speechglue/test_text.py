@@ -1,4 +1,6 @@
+import csv
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from speechrepro.speechglue.recognition import word_error_rate
 from speechrepro.speechglue.text import normalize
 
+CASES = Path(__file__).parents[3] / "shared/cases/speaking.csv"
 SAID = {
     "I do n't .": "i don't.",
     "He doesn 't , ca n't ; O 'Neill 's": "he doesn't, can't, o'neill's",
@@ -29,16 +32,58 @@ SAID = {
     "$5-10 million or $3-$4": "five to ten million dollars or three to four dollars",
     "June 8-10, 9:00-5:30": "june eighth to ten, nine o'clock, five thirty",
     "on Sept. 11 or Jan. 5": "on september eleventh or january fifth",
+    "She lives on Baker St. near the park.": "she lives on baker street near the park.",
+    "He drove down Ocean Dr. at night.": "he drove down ocean drive at night.",
+    "Go to 42nd St. It is near St Paul's, off Abbey Rd.": (
+        "go to forty second street. it is near saint paul's, off abbey road."
+    ),
+    "On Monday Dr. Lee climbed Mount St. Helens": "on monday doctor lee climbed mount saint helens",
+    "the Wall St. Journal and Catholic St. Mary's": "the wall street journal and catholic saint mary's",
+    "from wall st. to st. louis": "from wall street to saint louis",
+    "The ship was named for King George V. It sank in May.": (
+        "the ship was named for king george the fifth. it sank in may."
+    ),
+    "Elizabeth I of England, Pope Leo X and Louis XI": (
+        "elizabeth the first of england, pope leo the tenth and louis the eleventh"
+    ),
+    "Charles I was king, and I told Charles I was not": "charles the first was king, and i told charles i was not",
+    "George v. Smith, India v Kenya, John V. Lindsay": "george versus smith, india versus kenya, john v. lindsay",
+    "shakespeare 's henry v is long": "shakespeare's henry the fifth is long",
+    "The bridge fell in World War I and was rebuilt.": "the bridge fell in world war one and was rebuilt.",
+    "WWII, Phase I, Super Bowl XL": "world war two, phase one, super bowl forty",
+    "the part I like, after the war I left": "the part i like, after the war i left",
+    "Malcolm X, Vi Simpson, President Xi, an IV, size XL": "malcolm x, vi simpson, president xi, an iv, size xl",
+    "It lost -$5 a share.": "it lost minus five dollars a share.",
+    "Growth was -.5 percent.": "growth was minus point five percent.",
+    "−£3, $-2, x=-1, the bill - $4": (
+        "minus three pounds, minus two dollars, x equals minus one, the bill, four dollars"
+    ),
+    "It holds 10⁶ cells.": "it holds ten to the sixth cells.",
+    "10⁻³, 2^10, x², 1.5e6": (
+        "ten to the minus three, two to the tenth, x squared, one point five times ten to the sixth"
+    ),
+    "5 km², 3 m³, a note¹": "five square kilometers, three cubic meters, a note",
+    "p < .05, ~30, ≥2, 1⅓, 4 µg": (
+        "p less than point zero five, about thirty, at least two, one and one third, four micrograms"
+    ),
     "( ) ...": "",
     "about " + "9" * 40: "",
 }
-PIECES = st.sampled_from([*"0123456789$£.,:-/'% °½", "st", "m", "am", "1,000", "n't", "Mr.", "million", "II", "٣", "²"])
+PIECES = st.sampled_from(
+    [*"0123456789$£.,:-/'% °½^⁶<~V", "st", "m", "am", "1,000", "n't", "Mr.", "million", "II", "٣", "²"]
+)
 TEXTS = st.one_of(st.text(), st.lists(PIECES, max_size=30).map("".join))
 
 
 @pytest.mark.parametrize("written", SAID)
 def test_says_what_a_speaker_would(written):
     assert normalize(written) == SAID[written]
+
+
+@pytest.mark.skipif(not CASES.exists(), reason="needs the shared cases")
+def test_the_shared_cases():
+    for case in csv.DictReader(CASES.read_text("utf-8").splitlines()):
+        assert case["contains"] in normalize(case["text"])
 
 
 @settings(derandomize=True, max_examples=600, deadline=None)

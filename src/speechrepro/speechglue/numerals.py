@@ -45,6 +45,9 @@ UNITS = {
     "mln": ("million", "million"),
     "pct": ("percent", "percent"),
 }
+METERS = ("meter", "meters")
+POWERS = {"2": ("squared", "square"), "3": ("cubed", "cubic")}
+COMPARISONS = {"<": "less than", ">": "more than", "<=": "at most", ">=": "at least", "~": "about"}
 MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
 
 
@@ -111,6 +114,18 @@ def _measure(match: re.Match[str]) -> str:
     return f" {_amount(match[1])} {UNITS[match[2]][match[1] != '1']} "
 
 
+def _power(match: re.Match[str]) -> str:
+    minus, power = match.groups()
+    if not minus and power in POWERS:
+        return f" {POWERS[power][0]} "
+    return f" to the {'minus ' * bool(minus)}{_spell(power, 'ordinal') if power.isdigit() and not minus else power} "
+
+
+def _comparison(match: re.Match[str]) -> str:
+    is_range = match[1] == "~" and match.string[: match.start()][-1:].isdigit()
+    return " to " if is_range else f" {COMPARISONS[match[1]]} "
+
+
 def _alternatives(words: dict[str, str] | dict[str, tuple[str, str]]) -> str:
     return "|".join(sorted(words, key=len, reverse=True))
 
@@ -121,7 +136,13 @@ _RULES = [
     (rf"([{''.join(CURRENCIES)}]) ?({NUMBER})-(?:\1 ?)?(?=\d)", r" \2 to \1"),
     (r"\b([12]\d{3}) ?- ?(?=[12]\d{3}\b|\d\d\b(?!-))", r"\1 to "),
     # Before the rules below put spaces around their words, which would make a hyphen look like a sign.
-    (r"(?:^|(?<=[ (]))-(?=\d)", " minus "),
+    (r"(?<![\w.])(\d+\.\d+|[1-9](?=e[-+]))e\+?(-?\d{1,3})\b", r"\1 times 10^\2"),
+    (r"(?<![a-z])(km|cm|mm|m|ft|mi)\^([23])\b", lambda m: f" {POWERS[m[2]][1]} {UNITS.get(m[1], METERS)[1]} "),
+    (r"(?<=[\w)]) ?\^ ?[{(]?(-?)(\d+(?:\.\d+)?|[a-z]\b)[})]?", _power),
+    (rf"([{''.join(CURRENCIES)}])-(?=\.?\d)", r"-\1"),
+    (rf"(?<![^ (\[=<>~\"])-(?=(?:(?:us)?[{''.join(CURRENCIES)}] ?)?\.?\d)", " minus "),
+    (r"(?<![<>=~-])([<>]=?|~) ?(?!0\d)(?=[$£€]?\.?\d| minus )", _comparison),
+    (r"(?<=\d) ?\* ?(?=\d)", " times "),
     (
         rf"(?:\bu\.?s\.? ?)?(?P<sign>[{''.join(CURRENCIES)}]) ?(?:us)?(?P<number>{NUMBER})"
         rf"(?:[ -]?(?P<scale>{_alternatives(SCALES)})\b)?",

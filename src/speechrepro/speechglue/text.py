@@ -5,12 +5,23 @@ import unicodedata
 
 from anyascii import anyascii
 
+from speechrepro.speechglue.names import read_names
 from speechrepro.speechglue.numerals import CURRENCIES, NumberTooLarge, spell_numbers
 
 # Read out before transliteration, which would abbreviate them or lose them.
 SIGNS = str.maketrans(
     {"°": " degrees ", "×": " times ", "±": " plus or minus ", "—": ", ", "―": ", ", "™": "", "®": "", "©": ""}
-    | {"½": " 1/2", "¼": " 1/4", "¾": " 3/4", "¿": "", "¡": "", "´": "'", "¢": " cents "}
+    | {sign: " " + unicodedata.normalize("NFKC", sign).replace("⁄", "/") for sign in "½¼¾⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"}
+    | {"÷": " divided by ", "≈": " approximately ", "≠": " is not equal to ", "≤": " at most ", "≥": " at least "}
+    | {
+        "√": " the square root of ",
+        "∞": " infinity ",
+        "‰": " per mille ",
+        "§": " section ",
+        "℃": " degrees c",
+        "℉": " degrees f",
+    }
+    | {"¿": "", "¡": "", "´": "'", "¢": " cents "}
 )
 SYMBOLS = str.maketrans(
     {"&": " and ", "%": " percent ", "+": " plus ", "=": " equals ", "@": " at ", ";": ",", ":": ","}
@@ -30,16 +41,12 @@ DOTTED_ABBREVIATIONS = {
     "ms": "miz", "st": "saint", "co": "company", "gov": "governor", "rep": "representative", "sen": "senator",
     "sens": "senators", "reps": "representatives", "rev": "reverend", "gen": "general", "col": "colonel",
     "maj": "major", "adm": "admiral", "prof": "professor", "hon": "honorable", "ft": "fort", "ave": "avenue",
-    "jan": "january", "apr": "april", "sep": "september", "v": "versus", "calif": "california", "fla": "florida",
+    "jan": "january", "apr": "april", "sep": "september", "calif": "california", "fla": "florida",
 }  # fmt: skip
-ROMAN = {
-    "ii": 2, "iii": 3, "iv": 4, "vi": 6, "vii": 7, "viii": 8, "ix": 9, "xii": 12, "xiii": 13, "xiv": 14, "xv": 15,
-    "xvi": 16, "xvii": 17, "xviii": 18, "xix": 19, "xxiii": 23,
-}  # fmt: skip
-REGNAL_NAMES = (
-    "paul|benedict|john|pius|henry|edward|george|charles|james|richard|william|elizabeth|louis|philip|napoleon"
-)
 
+SUPERSCRIPT = re.compile(r"(\w*[.,)]?)([⁻⁺]?[⁰¹²³⁴-⁹ⁿ]+)")
+MICRO = re.compile(r"(?<=\d) ?[µμ]([gmsl])\b")
+MICRO_UNITS = {"g": "micrograms", "m": "micrometers", "s": "microseconds", "l": "microliters"}
 NOT_ASCII = re.compile(rf"[^\x00-\x7f{''.join(CURRENCIES)}]+")
 INITIALISM = re.compile(r"\b(US|UN|EU|UK|USA)\b(?! ?\$|(?<=\$US))")
 MARKUP = re.compile(r"-[lr][rcs]b-|</?[a-z]{1,6} ?/?>|&(?:quot|lt|gt|nbsp|#\d+);|``|''|\bhttps?://|(?<= )\.(?=[a-z])")
@@ -51,9 +58,8 @@ ABBREVIATION = re.compile(
     rf"(?<![\w.'])(?:({'|'.join(ABBREVIATIONS)})\b(?: ?\.(?!\W*$))?"
     rf"|(?<!\d )({'|'.join(DOTTED_ABBREVIATIONS)}) ?\.(?!\W*$))"
 )
-NUMERAL = re.compile(rf"\b(?:({REGNAL_NAMES}) )?({'|'.join(ROMAN)})\b")
-SCALE = re.compile(r"(?<=degrees ) ?([cf])\b")
-DIGIT = re.compile(r"\d")
+SCALE = re.compile(r"(?<=degrees ) ?([CFcf])\b")
+DIGIT = re.compile(r"[\d^]")
 ELLIPSIS = re.compile(r"\.(?: ?\.)+")
 DASH = re.compile(r" -+ |--+")
 QUOTE = re.compile(r"(?<![a-z])'|(?<!s)'(?![a-z])")
@@ -65,13 +71,14 @@ RUN_ON = re.compile(r"([,?!])(?=[a-z])")
 def normalize(text: str) -> str:
     """The empty string if there is nothing to say, or a number is too large to spell."""
     if not text.isascii():
+        text = MICRO.sub(lambda match: f" {MICRO_UNITS[match[1]]}", SUPERSCRIPT.sub(_superscript, text))
         text = NOT_ASCII.sub(lambda match: _transliterate(match[0]), text.translate(SIGNS))
-        text = SCALE.sub(lambda match: "celsius" if match[1] == "c" else "fahrenheit", _lower(text))
-    text = CLITIC.sub("", " ".join(MARKUP.sub(" ", _lower(text).replace("&amp;", "&")).split()))
+        text = SCALE.sub(lambda match: "celsius" if match[1] in "Cc" else "fahrenheit", text)
+    text = _lower(read_names(" ".join(text.split())))
+    text = CLITIC.sub("", " ".join(MARKUP.sub(" ", text.replace("&amp;", "&")).split()))
     text = QUOTED_INITIAL.sub(r"\1", LOOSE_APOSTROPHE.sub("'", text))
     text = LATIN.sub(lambda match: "that is" if match[1] else "for example", text)
     text = ABBREVIATION.sub(_expand, text)
-    text = NUMERAL.sub(_roman, text)
     if DIGIT.search(text):
         try:
             text = spell_numbers(text)
@@ -88,6 +95,15 @@ def _transliterate(characters: str) -> str:
     return anyascii("".join(" " if unicodedata.category(symbol) == "So" else symbol for symbol in characters))
 
 
+def _superscript(match: re.Match[str]) -> str:
+    """A power after a number, a variable, a unit or a bracket. After a word it marks a footnote, which is not read."""
+    base, power = match[1], unicodedata.normalize("NFKC", match[2]).replace("−", "-").lstrip("+")
+    if not base:
+        return power
+    is_power = base[-1].isdigit() or base[-1] == ")" or re.fullmatch(r"\d*(?:[^\W\d]|[kcm]m|ft|mi|mc)", base)
+    return f"{base}^{power}" if is_power else base
+
+
 def _lower(text: str) -> str:
     """Dots keep "US" from being read as "us"."""
     return INITIALISM.sub(lambda match: ".".join(match[1]) + ".", text).lower()
@@ -95,10 +111,6 @@ def _lower(text: str) -> str:
 
 def _expand(match: re.Match[str]) -> str:
     return f"{ABBREVIATIONS[match[1]] if match[1] else DOTTED_ABBREVIATIONS[match[2]]} "
-
-
-def _roman(match: re.Match[str]) -> str:
-    return f"{match[1]} the {ROMAN[match[2]]}th" if match[1] else str(ROMAN[match[2]])
 
 
 def _strongest_mark(match: re.Match[str]) -> str:
