@@ -11,7 +11,9 @@ from speechrepro.core.audio import write_wav
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import file_sha256
 from speechrepro.core.outputs import read_output
+from speechrepro.report.results import Results
 from speechrepro.transcription import decoding
+from speechrepro.transcription.report import section
 
 SCORE = {"transcription_score": 1}
 BOTH = {"transcription_decode": 1, **SCORE}
@@ -244,3 +246,34 @@ def test_without_a_sheet_the_study_is_left_out(lab):
     lab.study["sheet"] = None
     plan = lab.plan("transcription")
     assert plan.tables is None and "set `transcription.sheet`" in plan.left_out[0]
+
+
+def test_each_recording_is_scored_in_its_detected_language(lab, recognizer, monkeypatch):
+    songs = {
+        "fr": ("j'ai vingt et un ans", "J'ai 21 ans"),
+        "es": ("tengo veintiún años", "Tengo 21 años"),
+        "tr": ("2 ırmak", "İki Irmak"),
+        "zh": ("我们去海边", "我们去山边"),
+    }
+    by_audio = {file_sha256(lab.folder / f"{n}.wav")[:32]: language for n, language in enumerate(songs)}
+
+    def transcribe(recordings):
+        recognizer.languages = {key: by_audio[key[:32]] for key, _ in recordings}
+        return [(key, songs[language][1]) for key, language in recognizer.languages.items()]
+
+    monkeypatch.setattr(recognizer, "transcribe", transcribe)
+    edit_sheet(lab, lambda sheet: sheet.assign(transcription=[f"[Verse]\n{lyrics}" for lyrics, _ in songs.values()]))
+    lab.study["detect_language"] = True
+    recordings = run(lab)
+    assert list(recordings["wer"]) == [0, 0, 0, 20]
+    assert list(recordings["language"]) == list(songs)
+    assert list(recordings["scored_by"]) == ["word", "word", "word", "character"]
+    results = Results(lab.run("transcription").glob("tables/*.csv"))
+    assert set(results["transcription"]["scored_by"]) == {"character and word"}
+    assert any("scored by character" in getattr(block, "caption", "") for block in section(results).blocks)
+
+
+def test_an_unsure_repeat_is_refused_with_its_row_before_any_job(lab):
+    edit_sheet(lab, lambda sheet: sheet.assign(transcription=["ay", "ay\npena (x2)", "ay", "ay"]))
+    with pytest.raises(InputError, match=r"sheet.csv, row 3: .*\(x2\)"):
+        lab.plan("transcription")

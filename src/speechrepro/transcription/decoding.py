@@ -44,9 +44,10 @@ def decode(work: Work, model: Model, options: DecodingOptions, audio: Input | No
             (_sampling_key(sha256, condition), degrade(read(paths[sha256]), condition, options.seed, sha256))
             for sha256, condition in (wanted[number] for number in numbers)
         )
-        transcripts = load_recognizer(model, work.device, options).transcribe(waves)
-        for key, text in progress(transcripts, "transcribing", len(numbers)):
-            yield Item(by_key[key], np.frombuffer(text.encode(), np.uint8), wanted[by_key[key]])
+        recognizer = load_recognizer(model, work.device, options)
+        for key, text in progress(recognizer.transcribe(waves), "transcribing", len(numbers)):
+            note = (*wanted[by_key[key]], options.language or recognizer.languages.get(key))
+            yield Item(by_key[key], np.frombuffer(text.encode(), np.uint8), note)
 
     work.keep_items(list(names.values()), lambda: arithmetic(model, work.device), transcribe)
 
@@ -58,4 +59,4 @@ def _sampling_key(sha256: str, condition: str) -> str:
 
 def read_transcripts(items: Items) -> pd.DataFrame:
     rows = [(*note, text.tobytes().decode()) for note, text in zip(items.notes, items, strict=True)]
-    return pd.DataFrame(rows, columns=["sha256", "condition", "hypothesis"])
+    return pd.DataFrame(rows, columns=["sha256", "condition", "language", "hypothesis"])

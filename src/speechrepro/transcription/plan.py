@@ -18,11 +18,12 @@ from speechrepro.models.voices import find_voice
 from speechrepro.transcription.decoding import Conditions, item_names
 from speechrepro.transcription.degradation import DEGRADATIONS, ORIGINAL, list_conditions
 from speechrepro.transcription.demo import LENGTH_SCALE, VOICE
+from speechrepro.transcription.lyrics import sung_lyrics
 from speechrepro.transcription.sheet import read_sheet
 from speechrepro.transcription.text import SHIPPED_SPELLINGS, read_spellings, read_word_list
 
 DEMO = Stage("transcription_demo", "speechrepro.transcription.demo:make_sheet", version=1)
-DECODE = Stage("transcription_decode", "speechrepro.transcription.decoding:decode", version=1)
+DECODE = Stage("transcription_decode", "speechrepro.transcription.decoding:decode", version=2)
 SCORE = Stage("transcription_score", "speechrepro.transcription.tables:write_tables")
 
 DEMO_SECONDS = 8
@@ -91,6 +92,8 @@ def _check_files(
             files["sheet"] = inputs.file(study["sheet"])
             sheet = read_sheet(files["sheet"].path, inputs)
             files |= {"audio": _in_order(sheet.audio), "label_tracks": _in_order(sheet.label_tracks)}
+            files["lyric_files"] = _in_order(sheet.lyric_files)
+            sung_lyrics(sheet.songs["transcription"], files["sheet"].path)
             seconds = dict(zip(sheet.songs["sha256"], sheet.songs["seconds"], strict=True))
     return files, seconds
 

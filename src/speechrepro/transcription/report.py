@@ -46,6 +46,8 @@ def _blocks(results: Results) -> Iterator[Block]:
     overall = original[(original["feature"] == "all") & original["metric"].isin(METRICS)].replace({"metric": METRICS})
     caption = f"Percent, over {overall['recordings'].max()} recordings, with 95% intervals over recordings."
     caption += "".join(f" Note: {note}." for note in overall["note"].unique()[:1] if note)
+    if "scored_by" in rates and rates["scored_by"].str.contains("character").any():  # older results lack the column
+        caption += " Lyrics in a script without spaces are scored by character: each one counts as a word."
     yield crosstab("Error rates", overall, ["model"], "metric", caption, "transcription")
     if len(effects := results["transcription_effects"]):
         yield _effects(effects)
@@ -123,6 +125,7 @@ def _lyrics(results: Results) -> Alignments:
     alignments = [
         Alignment(
             f"{row.file_name}, {row.model}: WER {number(row.wer)}"
+            + (" by character" if getattr(row, "scored_by", "") == "character" else "")
             + (", loops" if row.loop else "")
             + (", invents subtitle credits" if row.credits else ""),
             [chunks[place] for place in places.get((row.model, row.file_name), [])],

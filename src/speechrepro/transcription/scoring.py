@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import jiwer
 import numpy as np
 
-from speechrepro.transcription.text import Spellings, without_accents
+from speechrepro.transcription.text import Spellings, as_written, is_by_character, listed_spans
 
 OPERATIONS = {"equal": "hit", "substitute": "substitution", "delete": "deletion", "insert": "insertion"}
 CREDITS = re.compile(
@@ -34,22 +34,24 @@ def compare(
 ) -> tuple[dict[str, int], list[Chunk]]:
     """The counts and the word alignment of two normalised texts."""
     words = jiwer.process_words(reference, hypothesis)
-    characters = jiwer.process_characters(reference, hypothesis)
+    written = (as_written(reference), as_written(hypothesis)) if is_by_character(reference) else (reference, hypothesis)
+    characters = jiwer.process_characters(*written)
     lenient = jiwer.process_words(spellings.lenient(reference), spellings.lenient(hypothesis))
     chunks = list(_chunks(words))
-    culture = [chunk.operation for chunk in chunks for word in chunk.reference if without_accents(word) in listed]
+    is_hit = [chunk.operation == "hit" for chunk in chunks for _ in chunk.reference]
+    culture = [all(is_hit[place] for place in span) for span in listed_spans(reference.split(), listed)]
     counts = {
         "words": words.hits + words.substitutions + words.deletions,
         "hits": words.hits,
         "substitutions": words.substitutions,
         "deletions": words.deletions,
         "insertions": words.insertions,
-        "characters": len(reference),
+        "characters": len(written[0]),
         "character_errors": characters.substitutions + characters.deletions + characters.insertions,
         "lenient_words": lenient.hits + lenient.substitutions + lenient.deletions,
         "lenient_errors": lenient.substitutions + lenient.deletions + lenient.insertions,
         "culture_words": len(culture),
-        "culture_hits": culture.count("hit"),
+        "culture_hits": sum(culture),
     }
     return counts, chunks
 

@@ -17,15 +17,18 @@ from speechrepro.transcription.degradation import ORIGINAL
 from speechrepro.transcription.demo import SHEET
 from speechrepro.transcription.effects import effect_table
 from speechrepro.transcription.groups import metric_table
+from speechrepro.transcription.lyrics import what_is_sung
+from speechrepro.transcription.numerals import spells_numbers
+from speechrepro.transcription.pairing import normalise_pair
 from speechrepro.transcription.scoring import Chunk, compare, has_credits, has_loop, rates
 from speechrepro.transcription.sheet import Sheet, read_sheet
 from speechrepro.transcription.text import (
     Spellings,
     culture_share,
+    is_by_character,
     normalise,
     read_spellings,
     read_word_list,
-    spells_numbers,
 )
 
 CONFUSIONS_PER_MODEL = 100
@@ -55,7 +58,7 @@ def write_tables(
     decoded = {name: Items(folder) for (name, _), folder in zip(models, work.input("transcripts"), strict=True)}
     transcripts = pd.concat(read_transcripts(items).assign(model=name) for name, items in decoded.items())
     tables = analyse(sheet, transcripts, dict(conditions), language, spellings, listed, study["bootstrap"])
-    facts = _provenance(study, sheet, {**files, "sheet": sheet_file})
+    facts = _provenance(study, sheet, {**files, "sheet": sheet_file}, tables["recordings"])
     for name, identity in models:
         facts |= {f"{name} identity": identity, f"{name} arithmetic": decoded[name].arithmetic}
     tables["transcription_provenance"] = pd.DataFrame({"item": list(facts), "value": list(facts.values())})
@@ -72,18 +75,24 @@ def analyse(
     listed: frozenset[str],
     draws: int,
 ) -> dict[str, pd.DataFrame]:
-    """`transcripts` has a hypothesis for each model, condition and sha256. `conditions` gives each one's unit."""
+    """`transcripts` has a hypothesis for each model, condition and sha256. `conditions` gives each one's unit.
+
+    A recording is scored in the `language` that its original was decoded in, where `transcripts` has that.
+    """
     songs, features = sheet.songs, sheet.features.copy()
-    references = [normalise(text, language) for text in songs["transcription"]]
+    lyrics = [what_is_sung(text) for text in songs["transcription"]]
+    models = list(transcripts["model"].unique())
+    languages = _languages(transcripts, songs["sha256"], language)
     if listed:
+        commonest = [Counter(each).most_common(1)[0][0] for each in zip(*languages.values(), strict=True)]
+        references = map(normalise, lyrics, commonest)
         features["CSl"] = features["CSl"].fillna(pd.Series([culture_share(r, listed) for r in references], songs.index))
     heard = transcripts.set_index(["model", "condition", "sha256"])["hypothesis"].to_dict()
-    models = list(transcripts["model"].unique())
     counts, recordings = {}, []
     alignments: Alignments = {}
     for model, condition in progress([(m, c) for m in models for c in conditions], "scoring"):
         written = [heard[model, condition, sha256] for sha256 in songs["sha256"]]
-        pairs = list(zip(references, (normalise(text, language) for text in written), strict=True))
+        pairs = list(map(normalise_pair, lyrics, written, languages[model]))
         counted, chunks = zip(*(compare(*pair, spellings, listed) for pair in pairs), strict=True)
         counts[model, condition] = pd.DataFrame(counted, songs.index)
         if condition == ORIGINAL:
@@ -91,16 +100,31 @@ def analyse(
         columns = {"model": model, "condition": condition, "file_name": songs["file_name"]}
         columns |= {**rates(counts[model, condition]), "hypothesis": written, **counts[model, condition]}
         columns |= {"loop": [has_loop(*pair) for pair in pairs], "credits": [has_credits(*pair) for pair in pairs]}
+        columns |= {"language": languages[model], "scored_by": [_unit(reference) for reference, _ in pairs]}
         recordings.append(pd.DataFrame(columns))
     wers = {model: pd.Series(rates(counts[model, ORIGINAL])["wer"], songs.index) for model in models}
+    units = {_unit(text) for text in lyrics if text.strip()} or {"word"}
     return {
-        "transcription": metric_table(counts, features, draws, conditions),
+        "transcription": metric_table(counts, features, draws, conditions).assign(
+            scored_by=" and ".join(sorted(units))
+        ),
         "recordings": pd.concat(recordings),
         "transcription_effects": effect_table(wers, features),
         "transcription_confusions": _confusions(alignments),
         "transcription_alignments": _alignments(alignments),
         "transcription_features": songs[["file_name"]].join(features),
     }
+
+
+def _languages(transcripts: pd.DataFrame, hashes: pd.Series, default: str) -> dict[str, list[str]]:
+    """For each model, the language of each recording."""
+    originals = transcripts[transcripts["condition"] == ORIGINAL].reindex(columns=["model", "sha256", "language"])
+    decoded_in = originals.dropna().set_index(["model", "sha256"])["language"].to_dict()
+    return {model: [decoded_in.get((model, each), default) for each in hashes] for model in originals["model"].unique()}
+
+
+def _unit(lyrics: str) -> str:
+    return "character" if is_by_character(lyrics) else "word"
 
 
 def _confusions(alignments: Alignments) -> pd.DataFrame:
@@ -122,7 +146,15 @@ def _alignments(alignments: Alignments) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=ALIGNMENT_COLUMNS)
 
 
-def _provenance(study: Mapping[str, Any], sheet: Sheet, files: Mapping[str, Input]) -> dict[str, object]:
+def _number_rules(languages: list[str]) -> str:
+    return "; ".join(
+        f"spelled out in {each}" if spells_numbers(each) else f"left as digits: no {each} rules" for each in languages
+    )
+
+
+def _provenance(
+    study: Mapping[str, Any], sheet: Sheet, files: Mapping[str, Input], recordings: pd.DataFrame
+) -> dict[str, object]:
     language, decoding = study["language"], {**study["decoding"], "seed": study["seed"]}
     return {
         "synthetic": str(study["sheet"] == "demo").lower(),
@@ -135,7 +167,8 @@ def _provenance(study: Mapping[str, Any], sheet: Sheet, files: Mapping[str, Inpu
         "language": "detected for each recording" if study["detect_language"] else language,
         **{name.replace("_", " "): str(decoding[name]) for name in sorted(decoding)},
         "voice activity detection": "off",
-        "numbers": f"spelled out in {language}" if spells_numbers(language) else f"left as digits: no {language} rules",
+        "numbers": _number_rules(sorted(set(recordings["language"]))),
+        "scored by": " and ".join(sorted(set(recordings.loc[recordings["words"] > 0, "scored_by"]))) or "word",
         "spelling table": study["spellings"] or "the shipped one",
         "spelling table sha256": files["spellings"].identity,
         "word list": study["word_list"] or "none",
