@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from snakemake.settings.types import DeploymentMethod
 
-from speechrepro.core.config import load_config, read_yaml
-from speechrepro.core.errors import InputError
+from speechrepro.core.config import from_command_line, load_config, read_yaml
+from speechrepro.core.errors import InputError, naming_disk_faults
 from speechrepro.core.jobs import Schedule
 from speechrepro.core.store import RECORD, Stores
 
@@ -17,7 +17,8 @@ RESULTS = Path(str(config.get("results", read_yaml(ROOT / "config/config.yaml")[
 @contextmanager
 def stopping_on_bad_input():
     try:
-        yield
+        with naming_disk_faults():
+            yield
     except InputError as error:
         if not workflow.output_settings.dryrun:
             mark_refused(RESULTS)
@@ -29,7 +30,9 @@ if workflow.is_main_process:
     from speechrepro.studies import STUDIES
 
     with stopping_on_bad_input():
-        config.update(load_config(config, ROOT / "config", STUDIES, workflow.config_settings.configfiles))
+        # Snakemake's own reading of the files has lost what was typed: `no` is false there, and `1.10` is 1.1.
+        AMENDED = from_command_line(workflow.config_settings.config or {})
+        config.update(load_config(AMENDED, ROOT / "config", STUDIES, workflow.config_settings.configfiles))
         PLANNED = RUN = Run(dict(config), ROOT)
     for line in RUN.left_out + RUN.missing_software(RUN.tables, IN_CONDA_ENVS):
         print(line, file=sys.stderr)

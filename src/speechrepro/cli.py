@@ -3,11 +3,12 @@
 import argparse
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speechrepro.core.errors import InputError
+from speechrepro.core.errors import InputError, naming_disk_faults
 from speechrepro.retrieval.cli import add_search_arguments, run_search
 
 if TYPE_CHECKING:
@@ -27,12 +28,12 @@ def _find_config(name: str) -> Path:
 
 
 def _planned(name: str) -> "Run":
-    from speechrepro.core.config import load_config, read_yaml
+    from speechrepro.core.config import load_config
     from speechrepro.run import Run
     from speechrepro.studies import STUDIES
 
     file = _find_config(name)
-    return Run(load_config(read_yaml(file), WORKFLOW / "config", STUDIES, [file]), WORKFLOW)
+    return Run(load_config({}, WORKFLOW / "config", STUDIES, [file]), WORKFLOW)
 
 
 def _init(arguments: argparse.Namespace) -> int:
@@ -62,13 +63,14 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from speechrepro.report.manifest import open_results, published_tables
+    from speechrepro.report.manifest import edited_tables, open_results, published_tables
     from speechrepro.report.results import Results
     from speechrepro.report.verdicts import check
     from speechrepro.studies import STUDIES, papers
 
-    tables, _ = published_tables(open_results(arguments.results), STUDIES)
-    return check(Results(tables), papers())
+    folder = open_results(arguments.results)
+    tables, _ = published_tables(folder, STUDIES)
+    return check(Results(tables), papers()) or (BAD_INPUT if edited_tables(folder) else 0)
 
 
 def _report(arguments: argparse.Namespace) -> int:
@@ -129,8 +131,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     arguments = _parser().parse_args()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly, as it does any other command
     try:
-        return arguments.command(arguments)
+        with naming_disk_faults():
+            return arguments.command(arguments)
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         return BAD_INPUT

@@ -74,7 +74,7 @@ def clean(run: Run, remove: bool) -> None:
                 hint = "" if folder.exists() else f" That folder is not there; if its run is gone, delete {record}."
                 print(f"More is kept because the run in {folder} uses it.{hint}")
             for path in paths if remove else ():
-                _remove(path)
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
         total, count = total + sum(map(sum, sizes.values())), count + len(paths)
     if not count:
         print("Nothing to remove.")
@@ -88,10 +88,3 @@ def _size(path: Path) -> int:
 
 def _in_words(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
-
-
-def _remove(path: Path) -> None:
-    try:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-    except PermissionError as error:
-        raise InputError(f"{error.filename} cannot be removed: {error.strerror}") from error

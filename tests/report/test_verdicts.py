@@ -10,6 +10,7 @@ from speechrepro.core.errors import InputError
 from speechrepro.report.blocks import Cell, Tabular
 from speechrepro.report.page import to_latex
 from speechrepro.report.published import read_published
+from speechrepro.report.verdicts import answer
 from speechrepro.studies import papers
 
 PRODUCT = "corpus == 'libritts_p' and input == 'sigmoid' and composer == 'product' and attributes == '2'"
@@ -39,7 +40,7 @@ def test_the_published_results_match_and_one_moved_cell_differs(run):
     assert list(run.figures().query("verdict == 'differs'").index) == [PRODUCT_NAME]
     done = check_command(run)
     assert done.returncode == 1
-    assert "1 of 158 comparable figures differ, first at the composers stage" in done.stdout
+    assert "1 of 141 comparable figures differ, first at the composers stage" in done.stdout
 
 
 def test_the_first_stage_that_differs_is_named(run):
@@ -100,7 +101,8 @@ def test_users_add_rows_of_their_own(run):
     own.write_text("Task;Split;System;Metric;Value\nSST2;dev;fbank;accuracy;61,5\nsst2;dev;phonemes;accuracy;70\n")
     run.published.append(own)
     run.add("speechglue", score("fbank", "fbank", 60), score("phonemes", "phonemes", 60))
-    assert list(run.figures()["verdict"][-2:]) == ["match", "differs"]
+    added = run.figures().loc[["sst2 dev fbank accuracy", "sst2 dev phonemes accuracy"]]
+    assert list(added["verdict"]) == ["match", "differs"]
     own.write_text("task,split,system,metric,value\nsst2,dev,chance,accuracy,50\nrte,dev,chance,accuracy,\n")
     with pytest.raises(InputError, match=r"row 3: `value` has no value\n.*row 2: repeats the figure in"):
         read_published(run.published, papers())
@@ -154,3 +156,85 @@ def test_text_stays_text_in_latex():
     assert r"{[}\textbackslash{}input\{x\}{]} 5\% \$\& & 1.0 {\scriptsize (paper 2)} \\" in latex
     assert r"a\_b" in latex
     assert "synthetic" in latex
+
+
+def publish(run, *rows, header="task,split,system,metric,value"):
+    (file := run.folder / "mine.csv").write_text("\n".join([header, *rows]))
+    run.published = [*(each for each in run.published if each != file), file]
+
+
+def add_score(run, task, system, value, margin=1.0, metric="accuracy"):
+    row = {"task": task, "split": "dev", "system": system, "metric": metric, "value": value, "headline": True}
+    row |= {"kind": "chance" if system == "chance" else "speech", "seeds": 1, "examples": 71}
+    run.add("speechglue", row | {"ci_low": value - margin, "ci_high": value + margin})
+
+
+def line_of(run, study):
+    return answer(run.judged(), next(paper for paper in papers() if paper.name == study))
+
+
+def test_checks_of_the_data_are_not_results(run):
+    assert run.figures().loc["sst2 dev chance accuracy", "verdict"] == "match"
+    assert line_of(run, "speechglue") == "No result is comparable with the paper's"
+    assert line_of(run, "retrieval").startswith("Reproduces")
+    run.move("speechglue", "task == 'sst2'", 2)
+    assert line_of(run, "speechglue").endswith("The data is not the paper's: 1 of 3 checks of it differ")
+    counts = run.tables["retrieval"]["metric"] == "count"
+    run.tables["retrieval"].loc[counts, "value"] += 1
+    assert "Reproduces" not in line_of(run, "retrieval")
+    run.tables["retrieval"].loc[counts, "value"] -= 1
+    run.tables["retrieval"] = run.tables["retrieval"][counts]
+    run.tables["relations"] = run.tables["relations"].query("metric == 'prevalence'")
+    assert line_of(run, "retrieval") == "No result is comparable with the paper's"
+
+
+@pytest.mark.parametrize("written", ["56.3", "56.3%", '"56,3 %"'])
+@pytest.mark.parametrize("system", ["wavlm-large", "WavLM-Large", "WavLM Large", "wavlm_large"])
+def test_a_published_score_is_found_however_it_is_written(run, written, system):
+    add_score(run, "rte", "wavlm-large", 56.0)
+    publish(run, f"RTE,dev,{system},Accuracy,{written}")
+    figure = run.figures().loc["rte dev wavlm-large accuracy"]
+    assert (figure["published"], figure["verdict"]) == (56.3, "match")
+
+
+def test_a_name_that_fits_no_system_or_two_says_so(run):
+    for system in ("hubert-large", "Mine", "MINE"):
+        add_score(run, "rte", system, 56.0)
+    publish(run, "rte,dev,hubert-larg,accuracy,56", "rte,dev,mine,accuracy,56", "rte,dev,MINE,accuracy,56")
+    figures = run.figures()
+    assert figures.loc["rte dev hubert-larg accuracy", "reason"].endswith("is it hubert-large?")
+    assert list(figures.loc[["rte dev mine accuracy", "rte dev MINE accuracy"], "verdict"]) == ["not run", "match"]
+
+
+def test_a_percent_sign_follows_the_figures_unit_and_a_doubtful_scale_is_refused(run):
+    publish(run, "mine,pitch,higher,auroc,85.2%", header="corpus,attribute,state,metric,value")
+    assert run.figures().loc["mine pitch higher auroc", "published"] == pytest.approx(0.852)
+    publish(run, "mine,pitch,higher,auroc,85.2", header="corpus,attribute,state,metric,value")
+    with pytest.raises(InputError, match=r"mine\.csv, row 2: `value` 85\.2 is not a fraction"):
+        run.figures()
+    publish(run, "rte,dev,mine,accuracy,0.563")
+    with pytest.raises(InputError, match=r"row 2: `value` 0\.563 may be a fraction.* write 56\.3, or 0\.563%"):
+        run.figures()
+    for rows in (["cola,dev,mine,mcc,0.9%"], ["cola,dev,mine,mcc,0.9", "rte,dev,mine,accuracy,56.3"]):
+        publish(run, *rows)
+        assert run.figures().loc["cola dev mine mcc", "published"] == 0.9
+
+
+@pytest.mark.parametrize(
+    ("task", "metric", "chance", "ours", "margin", "loose"),
+    [
+        ("wnli", "accuracy", 56.3, 62.0, 11, True),
+        ("wnli", "accuracy", 56.3, 62.0, 3, False),
+        ("cola", "mcc", 0, 4.0, 6, True),
+        ("stsb", "pearson", float("nan"), 4.0, 6, True),
+    ],
+)
+def test_a_match_that_chance_would_make_too_says_so(run, task, metric, chance, ours, margin, loose):
+    add_score(run, task, "chance", chance, metric=metric)
+    add_score(run, task, "hubert-base", ours, margin, metric)
+    publish(run, f"{task},dev,hubert-base,{metric},{ours + 1}")
+    run.published = run.published[-1:]
+    figure = run.figures().loc[f"{task} dev hubert-base {metric}"]
+    assert (figure["verdict"], figure["chance_would_match"], "match too" in figure["reason"]) == ("match", loose, loose)
+    line = line_of(run, "speechglue")
+    assert ("chance would match 1 of them" in line, line.startswith("Reproduces")) == (loose, not loose)

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections import Counter
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
@@ -153,3 +154,19 @@ def test_a_local_edit_redoes_what_computes_with_it(file, old, new, jobs, lab, tm
     path.write_text(path.read_text().replace(old, new))
     changed = Counter(job.stage.name.removeprefix("retrieval_") for job in planned() if job.key not in before)
     assert changed == (jobs and jobs | {"tables": 1})
+
+
+@pytest.mark.parametrize(("step", "offset"), [("0.2", "1"), ("0.1", "5.2"), ("0.05", "1000")])
+def test_a_change_that_equals_the_threshold_is_not_similar_in_a_corpus_of_ones_own(lab, step, offset):
+    attribute = next(iter(lab.corpus["attributes"].values()))
+
+    def prevalences(step, offset):
+        ratings = [str(Decimal(offset) + Decimal(step) * (number * 7 % 9)) for number in range(10_000)]
+        rows = pd.read_csv(lab.corpus["metadata"], dtype=str)
+        rows.assign(**{attribute["column"]: ratings[: len(rows)]}).to_csv(lab.corpus["metadata"], index=False)
+        attribute["threshold"] = float(step)
+        rows = pd.read_csv(lab.run("retrieval") / "tables/relations.csv")
+        return rows.query("metric == 'prevalence'")["value"].tolist()
+
+    lab.config["retrieval"]["experiments"] = ["scales"]
+    assert prevalences(step, offset) == prevalences("1", "0")  # whole numbers are exact

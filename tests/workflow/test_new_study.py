@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 
 import pandas as pd
 import pytest
@@ -117,6 +118,7 @@ def test_the_report_is_rebuilt_from_the_tables_alone(workflow):
     (workflow.results / "tables/words.csv").write_text("metric,value\nwords,99\n")
     assert "words.csv has been edited" in workflow.speechrepro("report", "results").stderr
     assert "words.csv has been edited" in (workflow.results / "report.html").read_text()
+    assert workflow.speechrepro("check").returncode == 2
 
 
 def test_a_study_that_leaves_the_config_takes_its_tables_with_it(workflow):
@@ -151,3 +153,42 @@ def test_one_run_at_a_time_uses_a_results_folder(workflow):
     assert "another run is using results" in done.stdout
     assert "Traceback" not in done.stdout
     assert workflow.speechrepro("check").returncode == 0
+
+
+def test_cut_off_files_are_remade_or_named(workflow):
+    def cut(*patterns):
+        for file in (file for pattern in patterns for file in workflow.results.glob(pattern)):
+            os.truncate(file, file.stat().st_size // 2)
+
+    for name in ("tables/comparison.csv", "manifest.json"):
+        cut(name)
+        done = workflow.speechrepro("check")
+        assert (done.returncode, f"{name} is cut off" in done.stderr) == (2, True), done.stderr
+    cut("store/words_count/*/count.json", "store/words_tables/*/result.json", "store/runs/*.json", ".file-cache.json")
+    workflow.run()
+    assert (words(workflow), workflow.speechrepro("check").returncode) == (3, 0)
+    (workflow.results / "revisions.json").write_text('{"cut')
+    printed = workflow.run(check=False).stdout
+    assert "revisions.json is cut off or damaged" in printed
+    assert "Traceback" not in printed
+
+
+def test_a_read_only_results_folder_opens_and_is_named_when_written_to(workflow):
+    prefix = ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []  # or root could write anyway
+    subprocess.run(["chmod", "-R", "a-w", workflow.results], check=True)
+    try:
+        assert workflow.speechrepro("check", prefix=prefix).returncode == 0
+        for command in (["run", "config.yaml"], ["report"], ["clean", "config.yaml"]):
+            done = workflow.speechrepro(*command, prefix=prefix)
+            assert done.returncode != 0
+            assert re.search(r"Error: \S*results\S*: Permission denied", done.stderr), done.stderr
+            assert "Traceback" not in done.stderr
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", workflow.results], check=True)
+
+
+def test_a_closed_pipe_ends_a_command_quietly(workflow):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert workflow.speechrepro("check", stdout=writer).stderr == ""
+    os.close(writer)

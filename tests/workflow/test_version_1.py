@@ -50,7 +50,9 @@ def ranking(done):
 def test_it_opens_whole_in_check_search_and_report(released, workflow):
     checked = workflow.speechrepro("check")
     assert checked.returncode == 0
-    assert set(released.speechrepro("check").stdout.splitlines()) <= set(checked.stdout.splitlines())
+    verdicts = [line for line in released.speechrepro("check").stdout.splitlines() if line.startswith(" ")]
+    assert len(verdicts) > 10
+    assert all(line in checked.stdout for line in verdicts)
     assert ranking(workflow.speechrepro(*SEARCH)) == ranking(released.speechrepro(*SEARCH))
     for name in ("figures", "latex"):
         shutil.rmtree(workflow.results / name)

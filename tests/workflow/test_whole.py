@@ -69,7 +69,7 @@ def test_a_run_ends_in_a_report_and_synthetic_data_matches_nothing(finished):
     assert r"\begin{tabular}" in (finished.results / "latex/speechglue.tex").read_text()
     checked = speechrepro("check", folder=finished.folder)
     assert checked.returncode == 0
-    assert "No figure is comparable" in checked.stdout
+    assert "No result is comparable" in checked.stdout
     recorded = set(read_output(finished.results / "tables/provenance.csv")["item"])
     assert {"commit", "processor", "torch", "https://huggingface.co/openai/whisper-tiny"} <= recorded
 

@@ -1,5 +1,6 @@
 """The error that users see without a traceback, and the list that gathers its problems."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +19,25 @@ class InputError(Exception):
         if len(self.problems) > len(lines):
             lines.append(f"... and {len(self.problems) - len(lines):,} more problems")
         return "\n".join(lines)
+
+
+class DamagedFile(InputError, ValueError):
+    """One of the workflow's own files. Code that can do without it catches the ValueError."""
+
+
+@contextmanager
+def naming_disk_faults() -> Iterator[None]:
+    """A full disk or a closed folder is for the user to mend, and no fault of the program's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cause = f"the disk is full ({error}). Free some space and run again: finished work is kept."
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            cause = f"{error.filename}: {error.strerror}. Change its folder's permissions, or use another folder."
+        else:
+            raise
+        raise InputError(cause) from error
 
 
 class Problems(list[str]):

@@ -4,12 +4,15 @@ import hashlib
 import json
 import os
 import secrets
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from speechrepro.core.errors import DamagedFile
 
 PathLike = str | Path
 
@@ -39,7 +42,10 @@ def write_json(value: Any, path: PathLike) -> None:
 
 
 def read_json(path: PathLike) -> Any:
-    return json.loads(Path(path).read_bytes())
+    try:
+        return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise DamagedFile(f"{path} is cut off or damaged ({error}); delete it and run the workflow again") from error
 
 
 def write_arrays(arrays: Mapping[str, Any], path: PathLike) -> None:
@@ -48,8 +54,11 @@ def write_arrays(arrays: Mapping[str, Any], path: PathLike) -> None:
 
 
 def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
-    with np.load(path) as arrays:
-        return dict(arrays)
+    try:
+        with Path(path).open("rb") as file, np.load(file) as arrays:
+            return dict(arrays)
+    except (zipfile.BadZipFile, EOFError, ValueError) as error:
+        raise DamagedFile(f"{path} is cut off or damaged; delete it and run the workflow again") from error
 
 
 def file_hash(path: PathLike, algorithm: str) -> str:

@@ -1,6 +1,5 @@
 """Running one job: what its stage's function is handed, and the log, checks and record around it."""
 
-import errno
 import gc
 import io
 import resource
@@ -10,7 +9,6 @@ import sys
 import tempfile
 import time
 import traceback
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -18,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from speechrepro.core.errors import InputError
+from speechrepro.core.errors import DamagedFile, InputError, naming_disk_faults
 from speechrepro.core.files import PathLike, read_arrays, write_arrays
 from speechrepro.core.fingerprint import PACKAGE, Source
 from speechrepro.core.inputs import FileCache
@@ -38,7 +36,7 @@ class Checkpoint:
         self._path, self._seconds, self._check = path, seconds, check
         self._saved_at = time.monotonic()
         self.arrays: dict[str, np.ndarray] = {}
-        with suppress(FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):  # then it starts afresh
+        with suppress(FileNotFoundError, DamagedFile):  # then it starts afresh
             self.arrays = read_arrays(path) if path else {}
 
     @property
@@ -177,14 +175,12 @@ def logged(log: PathLike, threads: int) -> Iterator[None]:
     with Path(log).open("w", encoding="utf-8", buffering=1) as file:
         stream = _Log(file, sys.stderr)
         try:
-            with redirect_stdout(stream), redirect_stderr(stream):
+            with redirect_stdout(stream), redirect_stderr(stream), naming_disk_faults():
                 yield
         except InputError as error:
             print(error, file=file)
             sys.exit(f"Error: {error}")
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                sys.exit(f"Error: the disk is full ({error}). Free some space and run again: finished work is kept.")
             traceback.print_exc(file=file)
             sys.exit(f"Error: {type(error).__name__}: {error}\nThe traceback is in {log}")
     gc.freeze()  # spares the collector a walk over torch's objects at exit

@@ -15,7 +15,7 @@ from typing import Any
 
 import yaml
 
-from speechrepro.core.errors import InputError
+from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike, atomic, file_sha256, read_json, write_json, write_text
 from speechrepro.core.jobs import Schedule
 from speechrepro.core.outputs import read_output
@@ -153,18 +153,32 @@ def published_tables(folder: Path, studies: Sequence[str]) -> tuple[list[Path], 
     if not (folder / MANIFEST).exists():
         return _version_1_tables(folder, studies)
     manifest = read_manifest(folder)
-    files = (file for part in manifest["parts"].values() for file in part["files"].items())
-    names = {name: sha256 for name, sha256 in files if Path(name).parent == Path("tables")}
+    if not (names := _tables(manifest)):
+        raise InputError(f"{folder / MANIFEST} is cut off or damaged; run the workflow again to restore it")
     _require(folder, {*names, "tables/comparison.csv"})
-    edited = [f"{name} has been edited since the workflow wrote it." for name in _changed(folder, names)]
+    edited = [f"{name} has been edited since the workflow wrote it." for name in edited_tables(folder)]
     for line in edited:
-        print(f"Warning: {line}", file=sys.stderr)
+        print(f"Warning: {line} Run the workflow again to restore it.", file=sys.stderr)
     return [folder / name for name in names], [*edited, *manifest.get("notices", [])]
 
 
+def edited_tables(folder: Path) -> list[str]:
+    return _changed(folder, _tables(read_manifest(folder)))
+
+
+def _tables(manifest: Mapping[str, Any]) -> dict[str, str]:
+    files = (file for part in manifest["parts"].values() for file in part["files"].items())
+    return {name: sha256 for name, sha256 in files if Path(name).parent == Path("tables")}
+
+
 def _require(folder: Path, names: Iterable[str]) -> None:
-    if absent := sorted(name for name in names if not (folder / name).is_file()):
-        raise InputError(*(f"{folder / name} is missing; run the workflow again to restore it" for name in absent))
+    problems = Problems()
+    for file in (folder / name for name in sorted(names)):
+        if not file.is_file():
+            problems.append(f"{file} is missing; run the workflow again to restore it")
+        elif not file.read_bytes().endswith(b"\n"):
+            problems.append(f"{file} is cut off; run the workflow again to restore it")
+    problems.check()
 
 
 def _version_1_tables(folder: Path, studies: Sequence[str]) -> tuple[list[Path], list[str]]:

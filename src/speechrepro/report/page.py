@@ -14,7 +14,7 @@ from speechrepro.core.files import atomic, write_text
 from speechrepro.report.blocks import STYLE, Block, Cell, Plot, Section, Tabular, interval, listing, number
 from speechrepro.report.paper import CLAIM_VERDICTS, DIFFERS, FIGURE_VERDICTS, Paper
 from speechrepro.report.results import Results
-from speechrepro.report.verdicts import answer, verdicts_of
+from speechrepro.report.verdicts import answer, results_and_checks, verdicts_of
 
 PROVENANCE_GROUPS = {"hardware": "Hardware", "packages": "Package versions", "downloads": "Models and corpora"}
 SHORTEST_MEASURED_SECONDS = 2  # in a version-1 folder memory was sampled, which missed the peak of a shorter job
@@ -60,7 +60,9 @@ def _card(results: Results, paper: Paper) -> dict[str, object]:
         return {verdict: count for verdict in verdicts if (count := int((rows["verdict"] == verdict).sum()))}
 
     figures, claims = verdicts_of(results, paper)
-    counts = {"Figures": counted(figures, FIGURE_VERDICTS), "Claims": counted(claims, CLAIM_VERDICTS)}
+    figures, checks = results_and_checks(figures, paper)
+    counts = {"Results": counted(figures, FIGURE_VERDICTS), "Checks of the data": counted(checks, FIGURE_VERDICTS)}
+    counts["Claims"] = counted(claims, CLAIM_VERDICTS)
     return {"title": paper.title, "answer": answer(results, paper), "counts": counts}
 
 

@@ -14,6 +14,7 @@ from speechrepro.report.results import Results
 
 MATCH, DIFFERS, NOT_COMPARABLE, NOT_RUN = FIGURE_VERDICTS = ("match", "differs", "not comparable", "not run")
 HOLDS, FAILS, UNDECIDED = CLAIM_VERDICTS = ("holds", "fails", "undecided")
+PERCENT, POINTS, FRACTION = "percent", "points", "fraction"
 MOST_DEPARTURES_NAMED = 3
 
 # A row of a result table, or a published figure: its `table`, key columns, `value`, `ci_low`, `ci_high` and `source`.
@@ -112,9 +113,12 @@ class Paper:
       keys: the key columns of each result table that has published figures. Such a table has a `value`.
       numeric_keys: the key columns that hold numbers, so that 0.50 is 0.5.
       cased_keys: those that hold the user's own names. The others are read in lower case.
+      unit(figure): PERCENT for a score, POINTS for a difference of such, or FRACTION. It says what `5%` means.
+      checks_data(figure): whether it describes the data, as a count does. Such a figure is not a result of the paper.
     Their verdicts:
       departures(figure, results): the departures that bear on it, in words. By default, those whose scope fits its key.
       tolerance(figure, ours): how far our row's value may lie from it, and still match.
+      chance(figure, results): what guessing would score, or NaN.
       nearest(figure, results): results to read next to a second-hand figure that has no row of ours, in words.
       stages, stage(figure): the steps that build on each other, in order, and the one that it tests. Among the
         differing figures that share their first key column, the earliest stage is named.
@@ -128,8 +132,11 @@ class Paper:
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     numeric_keys: Collection[str] = ()
     cased_keys: Collection[str] = ()
+    unit: Callable[[Row], str] = lambda figure: ""
+    checks_data: Callable[[Row], bool] = lambda figure: False
     departures: Callable[[Row, Results], str] | None = None
     tolerance: Callable[[Row, Row], float] = both_intervals
+    chance: Callable[[Row, Results], float] = lambda figure, results: math.nan
     nearest: Callable[[Row, Results], str] = lambda figure, results: ""
     stages: Sequence[str] = ()
     stage: Callable[[Row], str] = lambda figure: ""

@@ -8,7 +8,8 @@ import pandas as pd
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike
 from speechrepro.core.tables import Table, read_table
-from speechrepro.report.paper import NOT_RUN, Paper, Row
+from speechrepro.core.tables.text import fold
+from speechrepro.report.paper import FRACTION, NOT_RUN, PERCENT, POINTS, Paper, Row
 from speechrepro.report.results import Results
 
 OPTIONAL = ["ci_low", "ci_high", "source"]
@@ -67,10 +68,45 @@ def _figures(table: Table, paper: Paper, name: str) -> pd.DataFrame:
             rows[key] = ["" if pd.isna(number) else f"{number:g}" for number in table.numbers(key)]
         else:
             rows[key] = table.frame[key] if key in paper.cased_keys else table.frame[key].str.lower()
-    rows["value"] = table.numbers("value", required=True)
-    rows["ci_low"], rows["ci_high"] = table.numbers("ci_low"), table.numbers("ci_high")
+    units = pd.Series([paper.unit(row) for row in rows.to_dict("records")], rows.index)
+    for column in ("value", "ci_low", "ci_high"):
+        rows[column] = _in_units(table, column, units)
     table.complain(rows.index[rows["ci_low"] > rows["ci_high"]], "`ci_low` is above `ci_high`")
     return rows.assign(figure=paper.figure_names(rows, name))
+
+
+def _in_units(table: Table, column: str, units: pd.Series) -> pd.Series:
+    """A column as the run's tables have it: `56.3%` is 56.3 for a score, and 0.563 for a prevalence."""
+    values, has_sign = table.numbers(column, required=column == "value"), table.frame[column].str.endswith("%")
+    values = values.mask(has_sign & units.isin([PERCENT, POINTS]), (100 * values).round(10))
+    scores = values[(units == PERCENT) & values.notna()]
+    if scores.abs().le(1).all():
+        for row in scores.index[~has_sign[scores.index] & (scores != 0)]:
+            cause = f"may be a fraction, and scores are in percent; write {100 * scores[row]:g}, or {scores[row]:g}%"
+            table.complain(row, f"`{column}` {scores[row]:g} {cause}")
+    for row in values.index[(units == FRACTION) & (values > 1)]:
+        table.complain(row, f"`{column}` {values[row]:g} is not a fraction; write {values[row]:g}% if it is in percent")
+    return values
+
+
+def as_the_run_spells(figures: Sequence[Row], results: Results, paper: Paper) -> list[Row]:
+    """The figures of one study. A name such as `WavLM Large` becomes the run's `wavlm-large`, if only that one fits."""
+    taken, spelled = {(figure["table"], figure["figure"]) for figure in figures}, []
+    for figure in figures:
+        table, new = figure["table"], dict(figure)
+        for key in set(paper.keys[table]) & set(paper.cased_keys) if table in results else ():
+            names = results.read(table, paper.keys[table])[key].unique()
+            if len(fitting := [name for name in names if _plain(name) == _plain(figure[key])]) == 1:
+                new[key] = fitting[0]
+        if new != figure:
+            new["figure"] = paper.figure_names(pd.DataFrame([new]), table).item()
+        spelled.append(figure if (table, new["figure"]) in taken else new)
+        taken.add((table, new["figure"]))
+    return spelled
+
+
+def _plain(name: str) -> str:
+    return fold(name.replace("-", " "))
 
 
 def named_rows(results: Results, paper: Paper, table: str) -> pd.DataFrame:

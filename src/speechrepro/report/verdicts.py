@@ -1,5 +1,6 @@
 """A verdict on every published figure and claim, and the line that sums up a study's."""
 
+import difflib
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,11 +11,11 @@ import pandas as pd
 from speechrepro.core.files import PathLike
 from speechrepro.core.outputs import write_table
 from speechrepro.report.paper import DIFFERS, FAILS, MATCH, NOT_COMPARABLE, NOT_RUN, Paper, Row
-from speechrepro.report.published import key_columns, named_rows, read_published
+from speechrepro.report.published import as_the_run_spells, key_columns, named_rows, read_published
 from speechrepro.report.results import Results
 
 FIGURE_COLUMNS = ["study", "figure", "published", "regenerated", "verdict", "reason", "tolerance", "stage"]
-FIGURE_COLUMNS += ["published_low", "published_high", "table"]
+FIGURE_COLUMNS += ["published_low", "published_high", "chance_would_match", "table"]
 CLAIM_COLUMNS = ["study", "claim", "scope", "measure", "value", "ci_low", "ci_high", "verdict", "comparable", "reason"]
 
 
@@ -42,14 +43,13 @@ def _compare(figures: Sequence[Row], results: Results, papers: Sequence[Paper]) 
         if table in results
         for row in named_rows(results, paper, table).to_dict("records")
     }
-    by_name = {paper.name: paper for paper in papers}
     rows = []
-    for figure in figures:
-        paper, ours = by_name[figure["study"]], regenerated.get((figure["table"], figure["figure"]))
-        row = {**figure, "stage": paper.stage(figure), "published": figure["value"]}
-        row |= {"published_low": figure["ci_low"], "published_high": figure["ci_high"]}
-        rows.append(row | _judge_figure(figure, ours, paper, results))
     for paper in papers:
+        for figure in as_the_run_spells([each for each in figures if each["study"] == paper.name], results, paper):
+            row = {**figure, "stage": paper.stage(figure), "published": figure["value"], "chance_would_match": False}
+            row |= {"published_low": figure["ci_low"], "published_high": figure["ci_high"]}
+            ours = regenerated.get((figure["table"], figure["figure"]))
+            rows.append(row | _judge_figure(figure, ours, paper, results))
         _name_first_stages([row for row in rows if row["study"] == paper.name and row["verdict"] == DIFFERS], paper)
     return pd.DataFrame(rows, columns=list(dict.fromkeys(FIGURE_COLUMNS + key_columns(papers))))
 
@@ -65,12 +65,15 @@ def _judge_figure(figure: Row, ours: Row | None, paper: Paper, results: Results)
     if math.isnan(ours["value"]):  # the paper's settings gave no number where the paper has one
         return {"verdict": DIFFERS, "reason": f"undefined here: {ours.get('note') or 'constant predictions or labels'}"}
     gap, allowed = ours["value"] - figure["value"], paper.tolerance(figure, ours)
-    close = abs(gap) <= allowed + 1e-9
+    close, chance = abs(gap) <= allowed + 1e-9, paper.chance(figure, results)
+    loose = close and not paper.checks_data(figure) and abs(chance - figure["value"]) <= allowed + 1e-9
+    remark = f"; chance ({chance:.3g}) would match too, so this shows little" if loose else ""
     return {
         "regenerated": ours["value"],
         "verdict": MATCH if close else DIFFERS,
-        "reason": f"off by {gap:+.3g}, {'within' if close else 'beyond'} {allowed:.3g}",
+        "reason": f"off by {gap:+.3g}, {'within' if close else 'beyond'} {allowed:.3g}{remark}",
         "tolerance": allowed,
+        "chance_would_match": loose,
     }
 
 
@@ -80,10 +83,12 @@ def _what_is_missing(figure: Row, paper: Paper, results: Results) -> str:
     keys = paper.keys[figure["table"]]
     rows = results.read(figure["table"], keys)
     for key in keys:
-        rows = rows[rows[key] == figure[key]]
+        names, rows = rows[key].unique(), rows[rows[key] == figure[key]]
         if rows.empty:
             break
-    return f"the run has no {key.replace('_', ' ')} {figure[key] or '(empty)'}{paper.remarks.get(figure[key], '')}"
+    close = difflib.get_close_matches(figure[key], names, 1, 0.75) if key in paper.cased_keys else []
+    hint = paper.remarks.get(figure[key], f"; is it {close[0]}?" if close else "")
+    return f"the run has no {key.replace('_', ' ')} {figure[key] or '(empty)'}{hint}"
 
 
 def _name_first_stages(differing: Sequence[dict[str, Any]], paper: Paper) -> None:
@@ -107,11 +112,24 @@ def _count_against(claims: pd.DataFrame) -> bool:
     return bool(((claims["verdict"] == FAILS) & claims["comparable"].astype(bool)).any())
 
 
+def results_and_checks(figures: pd.DataFrame, paper: Paper) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A study's rows of comparison.csv: the paper's results, and the figures that only describe its data."""
+    of_data = pd.Series([paper.checks_data(row) for row in figures.to_dict("records")], figures.index, dtype=bool)
+    return figures[~of_data], figures[of_data]
+
+
 def answer(results: Results, paper: Paper) -> str:
-    """Whether the study reproduced, in a line."""
+    """Whether the study reproduced, in a line. Checks of the data never make it so."""
     if not results.ran(paper.name):
         return "Not run"
     figures, claims = verdicts_of(results, paper)
+    figures, checks = results_and_checks(figures, paper)
+    off, compared = (checks["verdict"] == DIFFERS).sum(), checks["verdict"].isin([MATCH, DIFFERS]).sum()
+    line = _answer_of_results(figures, claims, paper, data_differs=bool(off))
+    return f"{line}. The data is not the paper's: {off} of {compared} checks of it differ" if off else line
+
+
+def _answer_of_results(figures: pd.DataFrame, claims: pd.DataFrame, paper: Paper, data_differs: bool) -> str:
     differing, matching = figures[figures["verdict"] == DIFFERS], int((figures["verdict"] == MATCH).sum())
     if len(differing):
         stage = next((stage for stage in paper.stages if stage in set(differing["stage"])), "")
@@ -122,10 +140,12 @@ def answer(results: Results, paper: Paper) -> str:
     if figures.empty:
         return "The study publishes no figures to compare with"
     if not matching:
-        return "No figure is comparable with the paper's"
-    if matching < len(figures):
-        return f"{matching} of {len(figures)} figures could be compared, and those match"
-    return f"Reproduces: all {matching} figures match"
+        return "No result is comparable with the paper's"
+    loose = int(sum(figures.get("chance_would_match", ())))  # tables of the first format lack the column
+    remark = f", though chance would match {loose} of them too" if loose else ""
+    if matching < len(figures) or loose == matching or data_differs:
+        return f"{matching} of {len(figures)} figures could be compared, and those match{remark}"
+    return f"Reproduces: all {matching} figures match{remark}"
 
 
 def check(results: Results, papers: Sequence[Paper]) -> int:
@@ -135,7 +155,8 @@ def check(results: Results, papers: Sequence[Paper]) -> int:
         if len(figures) or results.ran(paper.name):
             print(f"{paper.title}. {answer(results, paper)}.")
         for row in figures[figures["verdict"].isin([MATCH, DIFFERS])].itertuples():
-            print(f"  {row.verdict:<15}{row.figure}: {row.regenerated:.6g}, published {row.published:g} ({row.reason})")
+            line = f"{row.figure}: {row.regenerated:.6g}, published {row.published:g} ({row.reason})"
+            print(f"  {row.verdict:<15}{line}{' [a check of the data]' * paper.checks_data(row._asdict())}")
         rest = figures[figures["verdict"].isin([NOT_COMPARABLE, NOT_RUN])]
         for (verdict, reason), rows in rest.groupby(["verdict", "reason"], sort=False):
             print(f"  {verdict:<15}{rows['figure'].iloc[0] if len(rows) == 1 else f'{len(rows)} figures'}: {reason}")

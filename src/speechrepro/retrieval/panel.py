@@ -228,7 +228,7 @@ def check_thresholds(panel: Panel, thresholds: Mapping[str, float], metadata: st
                 "similar": any((np.diff(labels) < threshold).any() for labels in pools),
             }
             problems += [
-                f"{metadata}: no {role} pair is {state} in {name} at the threshold {threshold}"
+                f"{metadata}: no {role} pair is {state} in {name} at the threshold {threshold:g}"
                 for state, present in found.items()
                 if not present
             ]

@@ -8,6 +8,9 @@ from typing import Any
 from speechrepro.core.downloads import Url
 from speechrepro.core.files import digest
 from speechrepro.report.paper import (
+    FRACTION,
+    PERCENT,
+    POINTS,
     Claim,
     Departure,
     Finding,
@@ -99,6 +102,8 @@ DEVIATIONS = (
 
 STAGES = ("panel", "encoders", "calibration", "composers")
 STAGE_OF_METRIC = {"count": "panel", "prevalence": "panel", "auroc": "encoders", "ece": "calibration"}
+UNITS = {"nap": PERCENT, "gain": POINTS, "recovered": POINTS} | dict.fromkeys(("prevalence", "auroc", "ece"), FRACTION)
+CHANCE = {"nap": 0, "auroc": 0.5}
 # Rounding in print, and arithmetic that differs between machines.
 LEAST_TOLERANCE = {
     "count": 0,
@@ -200,6 +205,8 @@ def _describe(settings: dict[str, Any], grid: dict[str, Any]) -> Iterator[tuple[
         encoder = settings[f"{use}_encoder"]
         yield "encoders", f"{use} encoder", encoder["model"]
         yield "encoders", f"{use} encoder's layer", "last" if encoder["layer"] == LAST_LAYER else encoder["layer"]
+        scaling = {None: "as its preprocessor says", True: "normalised", False: "as it is"}
+        yield "encoders", f"{use} encoder's waveform", scaling[encoder.get("normalize")]
     yield "encoders", "speaker embeddings standardised", "yes" if settings["speaker_encoder"]["standardize"] else "no"
     yield "calibration", "pair seed", settings["pairs"]["seed"]
     yield "calibration", "seed of the speaker's own pairs", settings["pairs"]["speaker_seed"]
@@ -255,8 +262,11 @@ PAPER = Paper(
     },
     numeric_keys=("attributes", "budget", "positive_weight"),
     cased_keys=("corpus", "attribute"),
+    unit=lambda figure: UNITS.get(figure["metric"], ""),
+    checks_data=lambda figure: _stage(figure) == "panel",
     departures=_departures,
     tolerance=_tolerance,
+    chance=lambda figure, results: CHANCE.get(figure["metric"], math.nan),
     stages=STAGES,
     stage=_stage,
     remarks={"panel": ", which the paper does not fully specify", "msp_podcast": "; it is licensed, so set its `root`"},

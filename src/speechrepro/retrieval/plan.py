@@ -23,7 +23,7 @@ from speechrepro.retrieval.vocabulary import USES, WIDTHS
 
 DEMO = Stage("retrieval_demo", "speechrepro.retrieval.demo:make_corpus", version=1)
 PANEL = Stage("retrieval_panel", "speechrepro.retrieval.panel:write_panel", version=1)
-EMBED = Stage("retrieval_embed", "speechrepro.retrieval.embedding:embed_recordings", version=1)
+EMBED = Stage("retrieval_embed", "speechrepro.retrieval.embedding:embed_recordings", version=2)
 CALIBRATE = Stage("retrieval_calibrate", "speechrepro.retrieval.readouts:calibrate_split", version=1)
 EVENTS = Stage("retrieval_events", "speechrepro.retrieval.events:measure_events")
 PRODUCTS = Stage("retrieval_products", "speechrepro.retrieval.experiments:score_products")
@@ -34,6 +34,9 @@ TABLES = Stage("retrieval_tables", "speechrepro.retrieval.tables:write_tables")
 LIBRITTS_R_BYTES = 85e9  # its four subsets unpacked, and the largest archive beside them
 ONLY_SPLIT = "main"  # of a corpus without re-splits
 MOST_UTTERANCES_PER_ROLE = 32_768
+# In floats 0.6 - 0.4 is under 0.2, so a threshold is lowered by this share. The paper's corpora are compared as its
+# authors did, without that.
+ROUNDING = 1e-9
 KEYS_BY_FORMAT = {
     "root": ("msp_podcast", "libritts_p"),
     "metadata": ("table", "libritts_p", "msp_podcast"),
@@ -84,7 +87,8 @@ class CorpusPlan:
         self.is_demo = given["format"] == "demo"
         if causes := _setting_problems(given, self.settings):
             raise InputError(*(f"retrieval.corpora.{name}: {cause}" for cause in causes))
-        self.thresholds = {name: float(each["threshold"]) for name, each in self.settings["attributes"].items()}
+        share = 1 if given["format"] in paper.CORPORA else 1 - ROUNDING
+        self.thresholds = {name: share * float(each["threshold"]) for name, each in self.settings["attributes"].items()}
         self.splits = {str(seed): seed for seed in self.settings["resplits"]} or {ONLY_SPLIT: None}
         self.panel_settings = PanelSettings(
             *(self.settings["panel"][key] for key in ("speakers", "utterances", "seed"))
@@ -97,7 +101,8 @@ class CorpusPlan:
         for use in USES:
             with problems.gather():
                 encoder = self.settings[f"{use}_encoder"]
-                self.models[use] = model = find_encoder(encoder["model"], context.inputs)
+                model = find_encoder(encoder["model"], context.inputs, normalize=encoder.get("normalize"))
+                self.models[use] = model
                 check_layer(model, encoder["layer"])
                 self.layers[use] = encoder["layer"] % model.layers
         with problems.gather():
@@ -220,18 +225,20 @@ class CorpusPlan:
             ),
         )
 
+    def _whereabouts(self, folder: Path, model: Model) -> dict[str, Any]:
+        """What `search` finds a model's folder by."""
+        content = self.context.inputs.source(Folder(str(folder))).identity if model.present else ""
+        return {"folder": str(folder), "hash": content}
+
     def summary(self) -> CorpusSummary:
         settings, encoders = dict(self.settings), {}
         for use, model in self.models.items():
             # Even a folder that is named like the paper's model may hold any weights.
             name = model.name if model.from_hub else f"the folder {model.folder}"
             settings[f"{use}_encoder"] = settings[f"{use}_encoder"] | {"model": name}
-            content = (
-                self.context.inputs.source(Folder(str(model.folder))).identity
-                if model.files and model.files.present
-                else ""
-            )
-            encoders[use] = {"name": name, "folder": str(model.folder), "hash": content, "layer": self.layers[use]}
+            encoders[use] = {"name": name, "layer": self.layers[use]} | self._whereabouts(model.folder, model)
+            encoders[use]["normalize"] = settings[f"{use}_encoder"].get("normalize")
+            encoders[use]["base"] = model.base and self._whereabouts(model.base_folder, model)
         known, facts = self.is_demo or self.panel, self.panel.facts if self.panel else {}
         departures = paper.find_departures(self.name, settings, self.study["selection"], facts) if known else []
         details = self.panel.details() if self.panel else None

@@ -1,12 +1,13 @@
 """The paper: its settings, how a run departs from them, how close a score must come, and its claims."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from speechrepro.report.paper import Claim, Departure, Finding, Paper, Row, both_intervals, describe_departures
+from speechrepro.report.paper import PERCENT, Claim, Departure, Finding, Paper, Row, both_intervals, describe_departures
 from speechrepro.report.results import Results
 from speechrepro.speechglue.glue import OFFICIAL
 
@@ -32,6 +33,8 @@ SYSTEMS: dict[str, dict[str, Any]] = {
     "bert-large": {"kind": "text", "model": "google-bert/bert-large-uncased"},
     "data2vec-text-base": {"kind": "text", "model": "facebook/data2vec-text-base"},
 }
+# The backends' own names for their VITS voices trained on LJSpeech.
+VOICES = re.compile(r"coqui tts_models/en/ljspeech/vits|piper en_US-ljspeech-\w+")
 # True of every run. They leave it comparable with the paper.
 DEVIATIONS = (
     "The authors spoke with ESPnet's LJSpeech VITS and took phonemes from g2p_en; here the voice gives both.",
@@ -72,11 +75,20 @@ def departures(settings: Mapping[str, Any], counts: Mapping[str, Any]) -> Iterat
         for key, value in schedule(task, {"batch_size": BATCH_SIZE, "learning_rate": LEARNING_RATE}).items():
             for scope in probes if run[key] != value else []:
                 yield Departure(f"probe {key.replace('_', ' ')}", f"{run[key]:,}", f"{value:,}", scope)
+    # Whatever its name, a file or folder of the user's may hold any weights.
     voice = settings["voice"]["model"]
+    is_ljspeech = settings["voice_is_downloaded"] and VOICES.fullmatch(f"{settings['voice']['backend']} {voice}")
     for name, system in systems.items():
         scope = {"system": name}
-        if system["kind"] != "text" and "ljspeech" not in voice.lower():
-            yield Departure("voice", voice, "VITS trained on LJSpeech", scope)
+        if name in settings["folders"]:
+            system = {**system, "model": f"the folder {system['model']}"}
+        if system["kind"] != "text" and not is_ljspeech:
+            yield Departure(
+                "voice",
+                voice if settings["voice_is_downloaded"] else f"your own {voice}",
+                "VITS trained on LJSpeech",
+                scope,
+            )
         if "model" in system and settings["precision"] == "bfloat16":
             yield Departure("encoder precision", "bfloat16", "float32", scope)
         if name in SYSTEMS and _describe(system) != _describe(SYSTEMS[name]):
@@ -98,6 +110,13 @@ def tolerance(figure: Row, ours: Row) -> float:
         return CHANCE_ROUNDING
     over_seeds = 0.0 if math.isnan(ours["sd"]) else 1.96 * ours["sd"] * math.sqrt(1 + 1 / ours["seeds"])
     return max(LEAST_TOLERANCE, math.hypot(both_intervals(figure, ours), over_seeds))
+
+
+def chance(figure: Row, results: Results) -> float:
+    """The score of always giving the commonest answer. Its correlation is undefined, and counts as 0."""
+    rows = results["speechglue"].query("system == 'chance'")
+    same = (rows[["task", "split", "metric"]] == [figure["task"], figure["split"], figure["metric"]]).all(axis=1)
+    return float(rows.loc[same, "value"].fillna(0).max())
 
 
 def nearest(figure: Row, results: Results) -> str:
@@ -145,7 +164,10 @@ PAPER = Paper(
     "SpeechGLUE",
     keys={"speechglue": ["task", "split", "system", "metric"]},
     cased_keys=["system"],
+    unit=lambda figure: PERCENT,
+    checks_data=lambda figure: figure["system"].lower() == "chance",
     tolerance=tolerance,
+    chance=chance,
     nearest=nearest,
     claims=list(CLAIMS.values()),
     findings=findings,
