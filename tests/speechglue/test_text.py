@@ -48,6 +48,7 @@ SAID = {
     ),
     "Charles I was king, and I told Charles I was not": "charles the first was king, and i told charles i was not",
     "George v. Smith, India v Kenya, John V. Lindsay": "george versus smith, india versus kenya, john v. lindsay",
+    "Louis XIV's court, ROE V. WADE": "louis the fourteenth's court, roe versus wade",
     "shakespeare 's henry v is long": "shakespeare's henry the fifth is long",
     "The bridge fell in World War I and was rebuilt.": "the bridge fell in world war one and was rebuilt.",
     "WWII, Phase I, Super Bowl XL": "world war two, phase one, super bowl forty",

@@ -2,6 +2,8 @@
 
 import re
 
+from num2words import num2words
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -24,14 +26,14 @@ TITLES = {"St": "saint", "Dr": "doctor"}
 RULERS = _words("king queen pope emperor empress tsar czar kaiser sultan pharaoh prince duke count shah patriarch")
 REGNAL_NAMES = _words(
     "paul benedict john pius henry edward george charles james richard william elizabeth louis philip napoleon mary "
-    "leo gregory clement innocent urban alexander nicholas peter ivan catherine frederick wilhelm ferdinand francis "
-    "alfonso felipe carlos albert leopold otto roger robert david constantine justinian darius ramesses ramses "
-    "mehmed mehmet mohammed abdullah gustav olav harald christian"
+    "leo gregory clement innocent urban alexander nicholas peter ivan catherine frederick wilhelm ferdinand francis francois "
+    "alfonso felipe carlos albert leopold otto roger robert david constantine justinian darius "
+    "ramesses ramses mehmed mehmet mohammed abdullah gustav olav harald christian"
 )
 # What a numeral counts, as in "Phase I" and "Super Bowl XL".
 COUNTED = _words(
-    "part chapter volume vol book act scene article section title schedule appendix annex table figure phase stage type "
-    "class grade level tier category division group block mark episode bowl saturn apollo vatican"
+    "part chapter volume vol book act scene article section title schedule appendix annex table figure phase stage "
+    "type class grade level tier category division group block mark episode bowl saturn apollo vatican"
 )
 AFTER_THE_PRONOUN = _words(
     "am was have had do did will would can could shall should may might must think thought know knew like love "
@@ -44,7 +46,9 @@ VALUES = {"i": 1, "v": 5, "x": 10, "l": 50}
 ROAD = re.compile(rf"(?<![\w.'])({'|'.join(ROADS)})\b(?!['&-])( ?\.)?", re.IGNORECASE)
 ROMAN = re.compile(r"(?<![\w.'])(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3})(?<=[ivxl])\b(?!&|'(?!s\b))", re.IGNORECASE)
 WORLD_WAR = re.compile(r"\b(?:world war |ww ?)(ii?|[12])\b(?!')", re.IGNORECASE)
-VERSUS = re.compile(r"(?<=[\w.] )v(?: ?\.(?= ?[^\W\d])|(?= [A-Z]))|(?<=\bRoe )V\.")
+VERSUS = re.compile(r"(?<=[\w.] )v(?: ?\.(?= ?[^\W\d])|(?= [A-Z]))")
+CAPITAL_V = re.compile(r"\b([A-Z]\w+) V\. (?=[A-Z])")  # an initial, unless the text is about law
+LAW = re.compile(r"\b(?:case|court|ruling|decision|overturned|roe|plessy|marbury|board)\b", re.IGNORECASE)
 PRECEDING = re.compile(r"(?:[\w'-]+ (?:[A-Z]\. )?)*$")
 FOLLOWING = re.compile(r" ?(\w*)")
 LOOK_BACK = 48  # characters
@@ -52,7 +56,13 @@ LOOK_BACK = 48  # characters
 
 def read_names(text: str) -> str:
     text = WORLD_WAR.sub(lambda match: f"world war {'one' if match[1] in 'Ii1' else 'two'}", text)
-    return VERSUS.sub("versus ", ROMAN.sub(_roman, ROAD.sub(_road, text)))
+    text = ROMAN.sub(_roman, ROAD.sub(_road, text))
+    return CAPITAL_V.sub(_capital_v, VERSUS.sub("versus ", text)) if " v" in text or " V" in text else text
+
+
+def _capital_v(match: re.Match[str]) -> str:
+    is_lawsuit = match[1].lower() not in REGNAL_NAMES and LAW.search(match.string)
+    return f"{match[1]} versus " if is_lawsuit else match[0]
 
 
 def _neighbours(match: re.Match[str]) -> tuple[list[str], str]:
@@ -102,7 +112,7 @@ def _roman(match: re.Match[str]) -> str:
     if "l" in numeral.lower():
         return numeral
     if (is_ruler or is_heir) and numeral not in ("Xi", "Vi"):
-        return f"the {value}th"
+        return f"the {num2words(value, to='ordinal')}"
     is_drip = numeral == "IV" and (name.lower() == "an" or after in ("drip", "fluids", "line", "drug", "drugs"))
     return numeral if is_drip or {numeral, numeral.lower()} & NOT_NUMBERS else str(value)
 

@@ -30,6 +30,7 @@ TAG = regex.compile(
 ENTITY = regex.compile(r"&#?\w+;")
 STAMP = regex.compile(rf"\[({TIME})(?: *[-–] *{TIME})?\]|\(({TIME})\)")
 LEADING_TIME = regex.compile(rf"^{TIME}(?: *[-–] *{TIME})?\s", regex.MULTILINE)
+STANZA_NUMBER = regex.compile(r"^(\d\d?)[.)] +(?=[\p{L}¡¿])", regex.MULTILINE)
 _CHORD = r"[A-G][#b]?(?:m|maj|min|dim|aug|sus|add)?\d*(?:/[A-G][#b]?)?"
 CHORD = regex.compile(rf"\[{_CHORD}\]|^(?![AE ]+$)(?:{_CHORD}(?: +|$))+$", regex.MULTILINE)  # A and E alone may be sung
 # YouTube's automatic captions time each word of a line, and then show that line again in the next two cues.
@@ -50,7 +51,7 @@ EVERYDAY_LABELS = (
 )
 _LABEL = (
     r"(?:\d+\w{{0,2}} )?(?:(?:pre|post|pos|final|last|first|second|third) ?)?"
-    r"(?:{})(?: ?\d+| [ivx]+| [a-c]| final| break)?"
+    r"(?:{})(?: ?\d+| [ivx]+| [a-c]| one| two| three| four| final| break)?"
 )
 LABEL, EVERYDAY_LABEL, REFRAIN = (
     regex.compile(_LABEL.format(each)) for each in (LABELS, EVERYDAY_LABELS, f"{REFRAINS}|coro|hook")
@@ -70,7 +71,7 @@ VAGUE_REPEAT = regex.compile(
     rf"(?:[(\[{{] ?|^(?=.* ))(?:repeat|repetir|(?:se )?repite)"
     rf"(?: (?:el|la|the|all|todo|last|line|to|until|fade|twice|{_TIMES}|[x×]?\d+x?|{LABELS}|{EVERYDAY_LABELS}))*"
     rf"\.? ?(?:[)\]}}]|:?$)|[(\[](?:twice|(?:dos|tres|two|three) {_TIMES}|bis \w+)[)\]]"
-    r"|^bis\W*$|\|:|:\||[𝄆𝄇]|(?<!\S)//\w.*//",
+    r"|^bis\W*$|\([2-9]\)$|\|:|:\||[𝄆𝄇]|(?<!\S)//\w.*//",
     regex.IGNORECASE,
 )
 LONGEST_LINE = 12  # words; a longer one is probably several, pasted without their breaks
@@ -114,6 +115,8 @@ def _without_markup(text: str) -> str:
     text = TAG.sub("", LINE_BREAK.sub("\n", UNSUNG_ELEMENT.sub("", UNSUNG.sub("", text))))
     if len(LEADING_TIME.findall(text)) > max(1, len(list(filter(None, text.split("\n")))) / 2):  # one alone may be sung
         text = LEADING_TIME.sub("", text)
+    if STANZA_NUMBER.findall(text)[:2] == ["1", "2"]:
+        text = STANZA_NUMBER.sub("", text)
     return ENTITY.sub(lambda entity: html.unescape(entity[0]), CHORD.sub("", text))
 
 
@@ -143,10 +146,10 @@ def _name(label: str) -> str:
 
 def _header(line: str, previous: str) -> str | None:
     """The name of the part that a line announces, or None if it is sung."""
-    line = REPEAT.sub("", line).strip()
+    is_repeated, line = bool(REPEAT.search(line)), REPEAT.sub("", line).strip()
     bracketed = bool(BRACKETS.fullmatch(line.rstrip(":.")))
     name = _name(line) if bracketed else _plain(line)
-    if LABEL.fullmatch(name):
+    if LABEL.fullmatch(name) or (is_repeated and REFRAIN.fullmatch(name)):
         return name
     is_square = bracketed and line[0] in "[【"
     if EVERYDAY_LABEL.fullmatch(name):
