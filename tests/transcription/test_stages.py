@@ -63,3 +63,16 @@ def test_decode(make_lab, tmp_path, golden):
     degraded = {name: degrade(wave, f"{name}:5", 0) for name in ("white_noise", "clicks", "background", "clipping")}
     summaries = {name: [np.std(each - wave), each @ np.linspace(0, 1, len(each))] for name, each in degraded.items()}
     golden(DECODE, {**Counter(read_transcripts(items)["hypothesis"]), **summaries})
+
+
+@pytest.mark.usefixtures("demo")
+@pytest.mark.parametrize("engine", ["fast", "openai"])
+def test_numbers_are_read_in_the_language_that_whisper_detects(make_lab, tmp_path, engine):
+    lab = make_lab(tmp_path, ["transcription"])
+    voice = load_voice(find_voice("piper", VOICE, lab.context().inputs), "cpu", 1)
+    write_wav(voice.speak(said := "The old man was born in nineteen eighty four."), tmp_path / "one.wav")
+    (sheet := tmp_path / "sheet.csv").write_text(f"file_name,transcription\none.wav,{said}\n")
+    lab.config["transcription"] |= {"sheet": str(sheet), "detect_language": True, "engine": engine, "degradations": {}}
+    (row,) = read_output(lab.run("transcription") / "tables/recordings.csv").itertuples()
+    assert "1984" in row.hypothesis
+    assert (row.language, row.wer) == ("en", 0)

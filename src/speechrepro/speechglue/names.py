@@ -26,9 +26,9 @@ TITLES = {"St": "saint", "Dr": "doctor"}
 RULERS = _words("king queen pope emperor empress tsar czar kaiser sultan pharaoh prince duke count shah patriarch")
 REGNAL_NAMES = _words(
     "paul benedict john pius henry edward george charles james richard william elizabeth louis philip napoleon mary "
-    "leo gregory clement innocent urban alexander nicholas peter ivan catherine frederick wilhelm ferdinand francis francois "
-    "alfonso felipe carlos albert leopold otto roger robert david constantine justinian darius "
-    "ramesses ramses mehmed mehmet mohammed abdullah gustav olav harald christian"
+    "leo gregory clement innocent urban alexander nicholas peter ivan catherine frederick wilhelm ferdinand francis "
+    "francois alfonso felipe carlos albert leopold otto roger robert david constantine justinian darius ramesses "
+    "ramses mehmed mehmet mohammed abdullah gustav olav harald christian"
 )
 # What a numeral counts, as in "Phase I" and "Super Bowl XL".
 COUNTED = _words(
