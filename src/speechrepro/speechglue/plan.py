@@ -20,10 +20,10 @@ from speechrepro.speechglue.glue import TASKS, split_file
 from speechrepro.speechglue.systems import System, find_system
 
 DEMO = Stage("speechglue_demo", "speechrepro.speechglue.demo:write_demo", version=1)
-PREPARE = Stage("speechglue_prepare", "speechrepro.speechglue.prepare:prepare", version=1)
+PREPARE = Stage("speechglue_prepare", "speechrepro.speechglue.prepare:prepare", version=2)
 SYNTHESIZE = Stage("speechglue_synthesize", "speechrepro.speechglue.synthesis:synthesize", version=1)
 MEASURE = Stage("speechglue_measure", "speechrepro.speechglue.synthesis:measure_speech", version=1)
-RECOGNIZE = Stage("speechglue_recognize", "speechrepro.speechglue.recognition:recognize", version=1)
+RECOGNIZE = Stage("speechglue_recognize", "speechrepro.speechglue.recognition:recognize", version=2)
 ENCODE = Stage("speechglue_encode", "speechrepro.speechglue.cache:encode", version=1, scratch=True)
 PROBE = Stage("speechglue_probe", "speechrepro.speechglue.training:train", version=1)
 POOL = Stage("speechglue_pool", "speechrepro.speechglue.pooled:probe_pooled", version=1)
