@@ -1,4 +1,4 @@
-"""Reading, scoring and reporting a generated sheet of 1,000 songs with 200 words each."""
+"""Reading, scoring and reporting a generated sheet of 1,000 songs with 200 words each, and checking their audio."""
 
 from harness import note
 
@@ -9,11 +9,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import av
 import numpy as np
 import pandas as pd
 
 from speechrepro.core.audio import write_wav
-from speechrepro.core.inputs import FileCache
+from speechrepro.core.inputs import SETTLED_SECONDS, FileCache
 from speechrepro.core.outputs import write_table
 from speechrepro.report.results import Results
 from speechrepro.report.verdicts import write_verdicts
@@ -35,6 +36,37 @@ def write_sheet(folder, size, random):
         write_wav(random.normal(0, 0.1, 1600), folder / name)
     write_table(pd.DataFrame(columns), folder / "sheet.csv")
     return pd.DataFrame(columns)
+
+
+def write_mp3(path, seconds, random):
+    frame = av.AudioFrame.from_ndarray(random.normal(0, 0.1, (2, seconds * 44100)).astype("f4"), "fltp", "stereo")
+    frame.sample_rate, frame.pts = 44100, 0
+    with av.open(str(path), "w", format="mp3") as file:
+        stream = file.add_stream("libmp3lame", 44100, layout="stereo", options={"compression_level": "9"})
+        stream.bit_rate = 128_000
+        file.mux([*stream.encode(frame), *stream.encode()])
+    return path.read_bytes()
+
+
+def time_checks(folder, songs, random):
+    """Three recordings, copied under a tag for each song, so that no two files have the same bytes."""
+    recordings = [write_mp3(folder / "song", seconds, random) for seconds in (180, 210, 240)]
+    songs = songs.assign(file_name=songs["file_name"].str.replace(".wav", ".mp3"))
+    for number, name in enumerate(songs["file_name"]):
+        (folder / name).write_bytes(recordings[number % 3] + f"TAG{name:<125}".encode())
+    write_table(songs, folder / "full.csv")
+    time.sleep(SETTLED_SECONDS)
+    seconds = []
+    for _ in range(2):
+        start = time.process_time()
+        with FileCache(folder) as files:
+            sheet = read_sheet(folder / "full.csv", files)
+        seconds.append(time.process_time() - start)
+    gigabytes = sum(file.path.stat().st_size for file in sheet.audio) / 1e9
+    note(
+        f"checking {len(songs):,} MP3s of 3 to 4 minutes ({gigabytes:.1f} GB)",
+        f"{seconds[0]:.1f} CPU s at first, and {seconds[1]:.1f} s again (goal: under 5 s again)",
+    )
 
 
 def misheard(song, random):
@@ -81,6 +113,7 @@ def main():
             f"read in {read - start:.1f} s, scored in {scored - read:.1f} s, "
             f"reported in {time.process_time() - scored:.1f} s, {megabytes:.0f} MB (goal: under 60 s in all)",
         )
+        time_checks(folder, songs, random)
 
 
 if __name__ == "__main__":

@@ -305,9 +305,11 @@ def test_a_damaged_workbook_is_refused(tmp_path):
         ("id;x\na;12\nb;1,200\n", None),
         ("id,x\na,950.000\nb,1.200\n", [950, 1.2]),
         ("id,x\na,950\nb,1.200\nc,0.5\n", [950, 1.2, 0.5]),
+        ("id;x\na;1\xa0130,25\nb;15 300\nc;1'200\n", [1130.25, 15300, 1200]),
+        ("id,x\na,１２．５\nb,２５％\nc,3\0\n```\n", [12.5, 0.25, 3]),
         (book([["id", "x"], ["a", 950], ["b", 1.234]]), [950, 1.234]),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_counts_with_a_thousands_separator_are_not_read_as_decimals(tmp_path, content, expected):
     table = saved(tmp_path, content, ["id", "x"])

@@ -135,7 +135,7 @@ def typed(tmp_path):
         ("file_name,transcription\na.wav,https://example.org/letra\n", "write the lyrics"),
         ("file_name,transcription\na.wav,absent.txt\n", "no such file"),
         ("file_name,transcription,year\na.wav,,c. 1975\nb.wav,,1980\nc.wav,,1990\n", "is not a number"),
-        ("file_name,transcription,plays\na.wav,,1.200.000\nb.wav,,1 200\nc.wav,,950\n", "is not a number"),
+        ("file_name,transcription,plays\na.wav,,1.200.000\nb.wav,,1 200\nc.wav,,950\n", "thousands separator"),
     ],
 )
 def test_a_row_that_would_be_misread_is_refused(typed, text, cause):

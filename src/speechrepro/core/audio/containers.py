@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,7 +44,7 @@ def whole_seconds(path: Path) -> float:
     """The length of a recording. Raises if a part of it is missing, or would not be heard."""
     with open_track(path) as (container, track):
         kind, packets = container.format.name, sound_packets(container, track)
-        found = _mp3_contents(list(packets), track) if kind == "mp3" else _decoded_contents(container, track)
+        found = _mp3_contents(packets, track) if kind == "mp3" else _decoded_contents(container, track)
         if found.last is None or found.seconds == 0:
             raise InputError(f"{path}: holds no sound, or is cut off before it")
         if kind in ("wav", "aiff", "au") and _sound_follows(path, found.last, track.bit_rate or 0):
@@ -55,20 +56,22 @@ def whole_seconds(path: Path) -> float:
     return found.seconds
 
 
-def _mp3_contents(packets: list[av.Packet], track: av.AudioStream) -> Contents:
-    """Damage shows in an MP3's frame headers, so decoding it, which takes five times as long, is left to the job."""
+def _mp3_contents(packets: Iterable[av.Packet], track: av.AudioStream) -> Contents:
+    """Damage shows in an MP3's frame headers, so decoding it, which takes several times as long, is left to the job."""
     tick = float(track.time_base or 0)
-    most = MOST_MP3_BYTES_A_SECOND * tick
-    frames = [
-        each for each in packets if 0 < each.size < most * (each.duration or 0) and memoryview(each)[0] == MP3_SYNC
-    ]
-    if not any(map(decode, frames)):
-        return Contents()
-    seconds = sum(frame.duration or 0 for frame in frames) * tick
-    sound = sum(frame.size for frame in frames)
-    # What follows the last frame is padding or a tag.
-    stray = sum(packet.size for packet in packets[: packets.index(frames[-1]) + 1]) - sound
-    return Contents(seconds, seconds, seconds * stray / sound, frames[-1], first=frames[0])
+    most, first, last = MOST_MP3_BYTES_A_SECOND * tick, None, None
+    ticks = sound = stray = lost = 0
+    for packet in packets:
+        size, duration = packet.size, packet.duration or 0
+        if 0 < size < most * duration and memoryview(packet)[0] == MP3_SYNC:
+            ticks, sound, last = ticks + duration, sound + size, packet
+            lost = stray  # what follows the last frame is padding or a tag
+            if first is None and decode(packet) is not None:
+                first = packet
+        else:
+            stray += size
+    seconds = ticks * tick
+    return Contents(seconds, seconds, seconds * lost / sound, last, first=first) if first else Contents()
 
 
 def _decoded_contents(container: av.container.InputContainer, track: av.AudioStream) -> Contents:

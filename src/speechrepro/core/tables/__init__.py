@@ -20,7 +20,8 @@ DECIMAL = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
 # 1,234 is about one in Spain and about a thousand in England.
 THOUSANDS = r"[+-]?[1-9]\d{0,2}%s\d{3}"
 # Digits in groups, such as 1.200.000 or 1,234.5, which `numbers` refuses.
-GROUPED = "[+-]?[0-9]{1,3}([.,' \xa0\u202f][0-9]{3})+([.,][0-9]+)?"
+GROUPED = r"[+-]?\d{1,3}([.,]\d{3})+([.,]\d+)?"
+SPACED = r"[+-]?[1-9]\d{0,2}([\s']\d{3})+([.,]\d+)?"
 UNKNOWN = ("", "na", "n/a", "#n/a", "#n/d", "-", "--", "–", "—", "?", "??", "???", "¿?", "unknown", "desconocido")
 NO_NUMBER = (*UNKNOWN, "nan", "null", "none", "n/d", "n.d.", "s/f", "s.f.")
 # What a spreadsheet shows, and exports, for a formula that failed or a column that is too narrow.
@@ -69,15 +70,19 @@ class Table:
         digits = _digits(cells)
         valid, empty = digits.str.fullmatch(DECIMAL), cells.str.lower().isin(NO_NUMBER)
         values = digits.where(valid).str.replace(",", ".").astype("float64")
-        values = values.mask(cells.str.endswith("%"), values / 100)
+        values = values.mask(cells.str.endswith(("%", "％")), values / 100)
         doubtful = self._may_be_thousands(digits[valid], high).reindex(cells.index, fill_value=False)
         outside = valid & ~(values.between(low, high) & np.isfinite(values))
+        grouped = ~valid & digits.str.fullmatch(GROUPED)
         causes = (
             "is not a number",
+            "has a thousands separator; write it without",
             "may have a decimal mark or a thousands separator; write it with neither, or with a 4th decimal",
             f"is outside {low:g} to {high:g}",
         )
-        for bad, cause in zip((~valid & ~empty, doubtful, outside & ~doubtful), causes, strict=True):
+        for bad, cause in zip(
+            (~valid & ~empty & ~grouped, grouped, doubtful, outside & ~doubtful), causes, strict=True
+        ):
             for row, cell in cells[bad].items():
                 self.complain(row, f"`{column}` value {cell!r} {cause}")
         if required:
@@ -112,7 +117,8 @@ class Table:
 
 
 def _digits(cells: pd.Series) -> pd.Series:
-    return cells.str.replace("−", "-").str.removesuffix("%").str.rstrip()
+    digits = cells.str.normalize("NFKC").str.replace("−", "-").str.removesuffix("%").str.rstrip()
+    return digits.mask(digits.str.fullmatch(SPACED), digits.str.replace(r"[\s']", "", regex=True))
 
 
 def _decimal_marks(cells: pd.Series) -> set[str]:

@@ -133,7 +133,7 @@ def _gather(
         for number, (row, typed) in rows:
             if number > MAX_ROWS:
                 raise InputError(f"{path}: more than the limit of {MAX_ROWS:,} rows")
-            if not "".join(row).strip(" \t\n\xa0-:"):  # an empty row, or the rule under a typed header
+            if not "".join(row).strip(" \t\n\xa0-:`"):  # an empty row, or a rule or fence of a typed table
                 continue
             if row == header:  # as where tables were joined
                 continue

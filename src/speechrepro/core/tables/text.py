@@ -35,7 +35,7 @@ def read_text(path: PathLike) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from error
     except UnicodeError as error:
         raise InputError(f"{path}: not text; save it as UTF-8, or a table as xlsx") from error
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)
 
 
