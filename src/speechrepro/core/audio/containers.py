@@ -97,7 +97,7 @@ def _decoded_contents(container: av.container.InputContainer, track: av.AudioStr
         if container.format.name == "flac":
             found.lost = max(found.lost, found.end - heard)
         elif container.format.name == "ogg":  # a gap in time is only a pause, unless there are bytes for it
-            dropped = container.size - min(places) - size - OGG_PAGE_HEADER * len(places) - lacing
+            dropped = (container.size or 0) - min(places) - size - OGG_PAGE_HEADER * len(places) - lacing
             found.lost = max(found.lost, min(found.seconds - heard, heard * dropped / size))
     return found
 
