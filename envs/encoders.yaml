@@ -24,6 +24,7 @@ dependencies:
       - num2words==0.5.14
       - jiwer==4.0.0
       - openai-whisper==20250625
+      - peft==0.22.0
       - speechbrain==1.1.2
       - torch==2.10.0
       - torchaudio==2.10.0

@@ -59,6 +59,7 @@ properties:
           properties:
             model: &model {type: string, minLength: 1}
             layer: &layer {type: integer, minimum: -1}
+            normalize: {type: boolean}
             standardize: {type: boolean}
         attribute_encoder:
           type: object
@@ -66,6 +67,7 @@ properties:
           properties:
             model: *model
             layer: *layer
+            normalize: {type: boolean}
         attributes:
           type: object
           minProperties: 1

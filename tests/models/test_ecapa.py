@@ -57,6 +57,10 @@ def test_settings_are_read_as_data(folder):
 
 
 def test_it_is_known_by_its_files_or_its_hub_name_and_takes_no_layer(folder, inputs):
+    (folder / "embedding_model.ckpt").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(InputError, match="git-lfs"):
+        find_encoder(str(folder), inputs)
+    torch.save({"weight": torch.ones(1)}, folder / "embedding_model.ckpt")
     own, hub = (find_encoder(name, inputs) for name in (str(folder), "speechbrain/spkrec-ecapa-voxceleb"))
     assert (own.kind, own.width, hub.kind, hub.width) == ("ecapa", 24, "ecapa", 192)
     assert hub.files.source.files == ("hyperparams.yaml", "embedding_model.ckpt")

@@ -23,8 +23,10 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
 
 def write(folder, **config):
-    folder.mkdir(exist_ok=True)
-    (folder / "config.json").write_text(json.dumps({"model_type": "hubert"} | config))
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8, "conv_dim": [8] * 7}
+    torch.manual_seed(0)
+    config = transformers.HubertConfig(num_conv_pos_embedding_groups=2, **sizes | config)
+    transformers.HubertModel(config).save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps({"do_normalize": True}))
     return str(folder)
 
@@ -94,6 +96,7 @@ def test_a_key_holds_content_and_options_and_no_name(tmp_path, inputs):
 def test_weights_that_would_not_be_hashed_are_refused(tmp_path, inputs, shard):
     folder = tmp_path / "model"
     write(folder)
+    (folder / "model.safetensors").unlink()
     (folder / "inner").mkdir()
     (folder / shard).touch()
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"bias": shard}}))
@@ -101,8 +104,9 @@ def test_weights_that_would_not_be_hashed_are_refused(tmp_path, inputs, shard):
         with pytest.raises(InputError, match="would go unnoticed"):
             find(str(folder), inputs)
     (folder / "model.safetensors.index.json").unlink()
+    (folder / "config.json").write_text(json.dumps({"model_type": "hubert", "transformers_weights": shard}))
     with pytest.raises(InputError, match="would go unnoticed"):
-        find_encoder(write(folder, transformers_weights=shard), inputs)
+        find_encoder(str(folder), inputs)
 
 
 def test_the_arithmetic_is_known_without_the_weights(inputs):

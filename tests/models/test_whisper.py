@@ -154,7 +154,7 @@ def test_a_checkpoint_gives_its_size_and_is_checked_before_any_job(tmp_path, inp
 
 
 def test_cuda_decodes_without_cudnns_attention(monkeypatch, tmp_path):
-    monkeypatch.setattr(RECOGNIZERS, "load", lambda name: lambda *_: torch.backends.cuda.cudnn_sdp_enabled())
+    monkeypatch.setattr(RECOGNIZERS, "load", lambda name: lambda *_, base: torch.backends.cuda.cudnn_sdp_enabled())
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):  # puts the setting back afterwards
         assert load_engine("fast", tmp_path, torch.device("cuda"), SPANISH) is False
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Self
 
-from speechrepro.core.downloads import Folder, Hub, Source, Url, local_folder, marker_path, record_path
+from speechrepro.core.downloads import Folder, Hub, Source, Url, damaged_files, local_folder, marker_path, record_path
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike, digest, file_sha256, read_json, write_json
 from speechrepro.core.progress import progress
@@ -40,7 +40,7 @@ class Input:
     """A file or folder for a job's settings. Only `identity` enters a key.
 
     `files` are the path, stamp and hash of each of the user's own files. A download has a `source` in their place,
-    and is not `present` in a dry run that comes before it.
+    and is not `present` in a dry run that comes before it, or if it is damaged.
     """
 
     identity: str
@@ -129,8 +129,14 @@ class Inputs(FileCache):
             if revision and not (record and record["revision"] == revision):
                 source = replace(source, revision=revision)
             identity = f"{source.repo}@{revision or '?'} {' '.join(source.files)}".strip()
-        present = marker_path(source, self.downloads).exists()
+        present = marker_path(source, self.downloads).exists() and not damaged_files(
+            source, self.downloads, lambda file: self.get(file, "sha256", file_sha256)
+        )
         return Input(identity, local_folder(source, self.downloads), source=source, present=present)
+
+    def has_used(self, source: Hub) -> bool:
+        """Whether it is pinned by this results folder, or has been downloaded."""
+        return source.name in self.pins or record_path(source, self.downloads).exists()
 
     def save_pins(self) -> None:
         if self.pins:

@@ -1,20 +1,19 @@
-"""A model's identity and size, and the one reader of its folder. A plan can use it without torch."""
+"""A model's identity and size, and the reader of its settings. A plan can use it without torch."""
 
+import json
 import re
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from speechrepro.core.downloads import Folder, Hub, model_source
+from speechrepro.core.downloads import Hub
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import read_json
-from speechrepro.core.inputs import Input, Inputs
+from speechrepro.core.inputs import Input
 from speechrepro.core.registry import Code
 
-WEIGHTS_IN_ORDER_OF_CHOICE = ("model.safetensors", "pytorch_model.bin")
 WHISPER_SECONDS, WHISPER_FRAMES_PER_SECOND = 30, 50
 TOKENS_PER_SECOND = 4  # of text, for a second of it spoken
 
@@ -30,9 +29,11 @@ class Model:
     """An encoder, recogniser or voice, as it goes into a job's settings.
 
     In a key:
-      files: its folder, or None if it has no files.
+      files: its folder, or None if it has no files. An adapter's identity covers its base too.
       kind: its name in its registry.
       options: whatever else decides its output.
+    For loading:
+      base: the folder with its config.json and weights, if `files` hold an adapter alone.
     For planning and for tables:
       name: as the config gives it.
       code: the registry entries that it computes with, for a job's `uses`.
@@ -47,6 +48,7 @@ class Model:
     files: Input | None
     kind: str
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    base: Input | None = field(default=None, compare=False)
     name: str = field(default="", compare=False)
     code: tuple[Code, ...] = field(default=(), compare=False)
     layers: int = field(default=0, compare=False)
@@ -68,64 +70,32 @@ class Model:
             raise InputError(f"`{self.name}` is not a file, a folder or a hub name of the form owner/name")
         return self.files.path
 
+    @property
+    def base_folder(self) -> Path:
+        return self.base.path if self.base else self.folder
 
-def find_folder(name: str, inputs: Inputs, hub_files: tuple[str, ...] = ()) -> Input:
-    """A config's folder or hub name. `hub_files` are what to download, if not the usual settings and weights."""
-    source = model_source(name, hub_files)
-    files = inputs.source(source)
-    if isinstance(source, Folder):
-        hashed = {Path(path) for path, _, _ in files.files}
-        if strays := [path for path in _named_weights(files.path) if path not in hashed and path.exists()]:
-            cause = "a change to it would go unnoticed; keep the weights beside config.json, as save_pretrained() does"
-            raise InputError(*(f"{path}: {cause}" for path in strays))
-    return files
-
-
-def _named_weights(folder: Path) -> list[Path]:
-    """The weights that a checkpoint's own settings point to, which could lie anywhere."""
-    named = [shard for name in WEIGHTS_IN_ORDER_OF_CHOICE for shard in _shards(folder, f"{name}.index.json")]
-    if (folder / "config.json").exists() and (name := read_settings(folder).get("transformers_weights")):
-        named += [folder / name, *(_shards(folder, name) if name.endswith(".json") else ())]
-    return named
-
-
-def _shards(folder: Path, index: str) -> list[Path]:
-    names = read_settings(folder, index).get("weight_map", {}).values() if (folder / index).exists() else ()
-    return [folder / name for name in sorted(set(names))]
-
-
-def weight_files(folder: Path) -> list[Path]:
-    for name in WEIGHTS_IN_ORDER_OF_CHOICE:
-        if (folder / name).exists():
-            return [folder / name]
-        if shards := _shards(folder, f"{name}.index.json"):
-            if absent := [shard for shard in shards if not shard.exists()]:
-                raise InputError(*(f"{shard}: no such file" for shard in absent))
-            return shards
-    raise InputError(f"{folder}: no {' or '.join(WEIGHTS_IN_ORDER_OF_CHOICE)}; save the model with save_pretrained()")
-
-
-def read_weights(folder: Path) -> dict[str, Any]:
-    """Every tensor, memory-mapped, in the precision that it was saved in."""
-    import torch
-    from safetensors.torch import load_file
-
-    weights: dict[str, Any] = {}
-    for file in weight_files(folder):
-        if file.suffix == ".bin":  # only torch's newer format can be mapped
-            weights |= torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
-        else:
-            weights |= load_file(file)
-    return weights
+    @property
+    def present(self) -> bool:
+        """Whether all of its files are there to be read."""
+        return all(each.present for each in (self.files, self.base) if each)
 
 
 def read_settings(folder: Path, name: str = "config.json") -> dict[str, Any]:
     try:
-        return dict(read_json(folder / name))
+        return dict(json.loads((folder / name).read_bytes()))
     except FileNotFoundError:
         raise InputError(f"{folder / name}: no such file; save the model with transformers' save_pretrained") from None
     except (ValueError, TypeError) as error:
         raise InputError(f"{folder / name}: not a JSON object ({error})") from None
+
+
+@contextmanager
+def needing_settings(folder: Path) -> Iterator[None]:
+    """Surrounds a check that looks up sizes in the folder's config.json."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{folder / 'config.json'}: lacks {error}; save the model with save_pretrained()") from None
 
 
 def guess_settings(hub_name: str, is_whisper: bool = False) -> dict[str, Any]:

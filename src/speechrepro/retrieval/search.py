@@ -22,7 +22,6 @@ from speechrepro.core.files import digest, file_sha256, read_arrays, read_json, 
 from speechrepro.core.inputs import Inputs
 from speechrepro.core.outputs import NEEDS_APOSTROPHE, read_output
 from speechrepro.models.encoders import find_encoder
-from speechrepro.models.model import Model
 from speechrepro.report.manifest import MANIFEST
 from speechrepro.retrieval.calibration import probability
 from speechrepro.retrieval.embedding import Embedder
@@ -182,12 +181,14 @@ class Index:
 
         inputs, vectors = Inputs(self.results, "downloads"), {}
         check_utterance(audio, inputs)
-        encoders = [tuple(self.about["encoders"][use][key] for key in ("folder", "hash", "layer")) for use in USES]
-        for folder, expected, layer in set(encoders):
-            model = self._find_model(Path(folder), expected, models, inputs)
-            (vector,) = Embedder(model, [layer % model.layers], torch.device("cpu"))(audio).values()
-            vectors[folder, expected, layer] = vector[None]
-        return [vectors[encoder] for encoder in encoders]
+        encoders = [self.about["encoders"][use] for use in USES]
+        for key, encoder in {digest(each): each for each in encoders}.items():
+            folder = self._find_model(encoder, models, inputs)
+            base = self._find_model(encoder["base"], models, inputs) if encoder.get("base") else None
+            model = find_encoder(str(folder), inputs, normalize=encoder.get("normalize"), base_folder=base)
+            (vector,) = Embedder(model, [encoder["layer"] % model.layers], torch.device("cpu"))(audio).values()
+            vectors[key] = vector[None]
+        return [vectors[digest(encoder)] for encoder in encoders]
 
     def _places(self, recorded: Path) -> Iterator[Path]:
         """Where something may lie now: where it was, or at the end of its old path from here or above the results."""
@@ -205,12 +206,13 @@ class Index:
                     return str(path)
         return str(recorded)
 
-    def _find_model(self, recorded: Path, expected: str, models: Sequence[Path], inputs: Inputs) -> Model:
+    def _find_model(self, encoder: dict[str, Any], models: Sequence[Path], inputs: Inputs) -> Path:
+        recorded, expected = Path(encoder["folder"]), encoder["hash"]
         in_downloads = self._places(Path("downloads", recorded.name))
         for folder in dict.fromkeys((*models, *self._places(recorded), *in_downloads)):
             with suppress(OSError):
                 if folder.is_dir() and self._model_hash(Folder(str(folder)), inputs) == expected:
-                    return find_encoder(str(folder.absolute()), inputs)
+                    return folder.absolute()
         raise InputError(
             f"{recorded}: the model that this run used is gone or has changed; "
             "name a copy of it with --model FOLDER, or run the workflow again"

@@ -158,6 +158,8 @@ def plan_study(context: Context) -> Plan:
     }
     shown = {key: settings[key] for key in SHOWN_IN_TABLES}
     shown |= {"tasks": [task.name for task in tasks], "recognizer": recognizer and settings["recognizer"]}
+    shown["folders"] = sorted(name for name, each in systems.items() if each.has_layers and not each.is_from_hub)
+    shown["voice_is_downloaded"] = bool(voice and voice.files and voice.files.source)
     cost = Cost(3 * len(cells), megabytes=2000 + max(task.costs.index_megabytes for task in tasks))
     reading = sum(frames.key in cached for *_, frames in weighted)
     return Plan(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from speechrepro.core.errors import InputError, Problems
+from speechrepro.core.errors import Problems
 from speechrepro.core.inputs import Inputs
 from speechrepro.core.registry import Code, Registry
 from speechrepro.models.encoders import FBANK, find_encoder
@@ -51,6 +51,10 @@ class System:
         return "model" in KINDS[self.kind].keys
 
     @property
+    def is_from_hub(self) -> bool:
+        return self.model is not None and self.model.from_hub
+
+    @property
     def code(self) -> tuple[Code, ...]:
         """What makes its frames."""
         return (KINDS.code(self.kind), *(self.model.code if self.model else ()))
@@ -73,8 +77,7 @@ def find_system(name: str, settings: Mapping[str, Any], precision: str, inputs: 
                 normalize=settings.get("normalize"),
                 random_seed=settings.get("seed", 0) if kind == "random" else None,
                 precision=precision,
+                for_retrieval=False,
             )
-            if model.kind in ("ecapa", "exhubert"):
-                raise InputError(f"speechglue.systems.{name}: {model.name} is an encoder for retrieval only")
     problems.check()
     return System(kind, model)

@@ -1,11 +1,12 @@
 """Where models and corpora come from, and where their local copies lie."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import PathLike, digest
+from speechrepro.core.files import PathLike, digest, file_sha256, read_json
 
 HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w.-]+))?", re.ASCII)
 
@@ -57,14 +58,25 @@ class Folder:
 Source = Hub | Url | Folder
 
 
-def model_source(name: str, files: tuple[str, ...] = ()) -> Hub | Folder:
-    """A config's model: a folder if there is one, else `owner/name` or `owner/name@revision` on the hub."""
+def model_source(
+    name: str, files: tuple[str, ...] = (), has_used: Callable[[Hub], bool] = lambda hub: False
+) -> Hub | Folder:
+    """A config's model: a folder if there is one, else `owner/name` or `owner/name@revision` on the hub.
+
+    Where `owner` is a folder, a name without a revision is a mistyped path, unless `has_used` knows it from the hub.
+    """
     folder = Path(name).expanduser()
     if folder.is_dir():
         return Folder(str(folder))
-    if match := HUB_NAME.fullmatch(name):
-        return Hub(match["repo"], match["revision"], files)
-    raise InputError(f"model `{name}` is neither a folder nor a hub name of the form owner/name")
+    if folder.is_file():
+        raise InputError(f"model `{name}` is a file; name the folder that holds it")
+    if not (match := HUB_NAME.fullmatch(name)):
+        hint = ": no such folder" if "/" in name else ""
+        raise InputError(f"model `{name}` is neither a folder nor a hub name of the form owner/name{hint}")
+    hub = Hub(match["repo"], match["revision"], files)
+    if folder.parent.is_dir() and not hub.revision and not has_used(hub):
+        raise InputError(f"model `{name}`: no such folder in {folder.parent}/. For the hub's model, write {name}@main")
+    return hub
 
 
 def local_folder(source: Source, downloads: PathLike) -> Path:
@@ -79,3 +91,12 @@ def record_path(source: Hub | Url, downloads: PathLike) -> Path:
 def marker_path(source: Hub | Url, downloads: PathLike) -> Path:
     """The file that says that the local copy is whole. It lies inside, so deleting the folder deletes it too."""
     return local_folder(source, downloads) / ".complete"
+
+
+def damaged_files(source: Hub | Url, downloads: PathLike, sha256: Callable[[Path], str] = file_sha256) -> list[Path]:
+    """Those of a download that are gone, or differ from its record. An archive's record has no hash of its members."""
+    record = record_path(source, downloads)
+    if not record.exists() or (isinstance(source, Url) and source.unpack):
+        return []
+    hashes = {local_folder(source, downloads) / name: each for name, each in read_json(record)["sha256"].items()}
+    return [file for file, expected in hashes.items() if not file.is_file() or sha256(file) != expected]

@@ -13,7 +13,7 @@ from filelock import FileLock
 from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import HTTPError
 
-from speechrepro.core.downloads import Hub, Url, local_folder, marker_path, record_path
+from speechrepro.core.downloads import Hub, Url, damaged_files, local_folder, marker_path, record_path
 from speechrepro.core.downloads.archives import MAX_UNPACKED_BYTES, unpack
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike, file_hash, file_sha256, read_json, write_json, write_text
@@ -21,6 +21,7 @@ from speechrepro.core.progress import progress
 
 SETTINGS_FILES = ("*.json", "*.txt", "*.model")
 WEIGHTS_IN_ORDER_OF_CHOICE = (("model.safetensors", "model-*.safetensors"), ("pytorch_model*.bin",))
+ADAPTERS_IN_ORDER_OF_CHOICE = (("adapter_model.safetensors",), ("adapter_model.bin",))
 MEGABYTE = 1 << 20
 
 
@@ -38,8 +39,11 @@ def download(source: Hub | Url, downloads: PathLike) -> None:
     folder, record = local_folder(source, downloads), record_path(source, downloads)
     record.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(record.with_suffix(".lock")):  # runs with different results may share these downloads
-        if marker_path(source, downloads).exists():
+        damaged = damaged_files(source, downloads)
+        if marker_path(source, downloads).exists() and not damaged:
             return
+        for file in (marker_path(source, downloads), *damaged):
+            file.unlink(missing_ok=True)
         first = read_json(record) if record.exists() else None
         if isinstance(source, Hub):
             seen = _from_hub(source, folder, first["revision"] if first else source.revision)
@@ -70,7 +74,7 @@ def _hold_to_checksum(source: Url, file: Path) -> None:
 
 
 def _hold_to_record(seen: dict[str, Any], first: dict[str, Any] | None, record: Path) -> None:
-    if first and first["sha256"] != seen["sha256"]:
+    if first and not first["sha256"].items() <= seen["sha256"].items():
         raise InputError(
             f"{seen['origin']}: its checksum differs from the first download's; delete {record} to accept it"
         )
@@ -79,7 +83,7 @@ def _hold_to_record(seen: dict[str, Any], first: dict[str, Any] | None, record: 
 def _from_hub(source: Hub, folder: Path, revision: str | None) -> dict[str, Any]:
     if constants.HF_HUB_OFFLINE:
         raise InputError(
-            f"{source.repo} is not downloaded, and the hub is set offline; run the `download` target first"
+            f"{source.repo} is not downloaded whole, and the hub is set offline; run the `download` target first"
         )
     try:
         listing: Any = HfApi().repo_info(source.repo, repo_type=source.repo_type, revision=revision)
@@ -95,9 +99,11 @@ def choose_files(names: list[str], source: Hub) -> list[str]:
     def matching(patterns: tuple[str, ...]) -> list[str]:
         return [name for name in names if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)]
 
-    wanted = (
-        matching(source.files) if source.files else next(filter(None, map(matching, WEIGHTS_IN_ORDER_OF_CHOICE)), [])
-    )
+    def first_of(choices: tuple[tuple[str, ...], ...]) -> list[str]:
+        return next(filter(None, map(matching, choices)), [])
+
+    weights = first_of(WEIGHTS_IN_ORDER_OF_CHOICE) + first_of(ADAPTERS_IN_ORDER_OF_CHOICE)
+    wanted = matching(source.files) if source.files else weights
     if not wanted:
         raise InputError(f"{source.origin} has no {', '.join(source.files) or 'safetensors or PyTorch weights'}")
     return sorted(wanted if source.files else wanted + [name for name in matching(SETTINGS_FILES) if "/" not in name])

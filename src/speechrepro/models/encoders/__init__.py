@@ -11,14 +11,17 @@ from speechrepro.core.audio import SAMPLE_RATE
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Input, Inputs
 from speechrepro.core.registry import Registry
+from speechrepro.models.encoders.checks import check_exhubert, check_speech_model, check_text_model
 from speechrepro.models.encoders.ecapa import ECAPA_FILES, describe_ecapa, is_ecapa
+from speechrepro.models.folders import check_folders, find_folders, hub_name
+from speechrepro.models.layouts import CONVOLUTIONS, EXHUBERT_BLOCKS, encoder_layout
 from speechrepro.models.model import (
     TOKENS_PER_SECOND,
     WHISPER_FRAMES_PER_SECOND,
     WHISPER_SECONDS,
     Model,
-    find_folder,
     guess_settings,
+    needing_settings,
     read_settings,
 )
 
@@ -39,12 +42,8 @@ ENCODERS = Registry(
         "fbank": "speechrepro.models.encoders.fbank:Fbank",
     },
 )
+FOR_RETRIEVAL = ("ecapa", "exhubert")
 FBANK = Model(None, "fbank", name="fbank", code=(ENCODERS.code("fbank"),), layers=1, width=240, frames_per_second=100)
-
-SPEECH_TYPES = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "whisper")
-EXHUBERT_BLOCKS = 48  # fixed by the model's own code, whatever its config says
-# What transformers takes where a config.json is silent.
-CONVOLUTIONS = {"conv_dim": (512,) * 7, "conv_kernel": (10, 3, 3, 3, 3, 2, 2), "conv_stride": (5, 2, 2, 2, 2, 2, 2)}
 
 
 class Encoder(Protocol):
@@ -92,7 +91,7 @@ def check_layer(model: Model, layer: int) -> None:
         return
     if model.kind == "ecapa":
         raise InputError(f"{model.name}: ECAPA-TDNN gives one embedding, so it takes no `layer`")
-    if model.files is None or model.files.present:
+    if model.present:
         raise InputError(f"{model.name}: there is no layer {layer}; this model has layers 0 to {model.layers - 1}")
 
 
@@ -104,6 +103,8 @@ def find_encoder(
     normalize: bool | None = None,
     random_seed: int | None = None,
     precision: str = "auto",
+    base_folder: Path | None = None,
+    for_retrieval: bool = True,
 ) -> Model:
     """The encoder in a folder or on the hub, checked if its files are there.
 
@@ -111,26 +112,41 @@ def find_encoder(
     normalize: whether each waveform gets zero mean and unit variance. By default its preprocessor decides.
     random_seed: leave the weights untrained, and draw them from this seed.
     precision: the type of the matrix products. `auto` is the fastest that the device has.
+    base_folder: where an adapter's base lies, if not where the adapter says.
+    for_retrieval: whether ECAPA-TDNN and ExHuBERT will do.
     """
-    files = find_folder(name, inputs, ECAPA_FILES if name.startswith("speechbrain/") else ())
-    if reads == "speech" and is_ecapa(files):
+    files, base = find_folders(name, inputs, ECAPA_FILES if name.startswith("speechbrain/") else (), base_folder)
+    kind, config = _kind_and_settings(base, reads)
+    if kind in FOR_RETRIEVAL and not for_retrieval:
+        raise InputError(f"{name} is an encoder for retrieval only")
+    if kind == "ecapa":
         model = describe_ecapa(files)
     else:
-        if reads == "speech" and files.present and not (files.path / "config.json").exists():
-            raise InputError(f"{files.path}: not a model's folder; it has neither config.json nor hyperparams.yaml")
-        config = read_settings(files.path) if files.present else guess_settings(name)
-        kind = "text" if reads == "text" else _speech_kind(config)
         options: dict[str, Any] = {"precision": precision, "random_seed": random_seed}
-        if files.present and kind == "text":
-            _check_text_model(files.path, config)
-        elif files.present and kind != "exhubert":
-            options["normalize"] = _check_speech_model(files.path, config, normalize)
+        if base.present and kind == "text":
+            check_text_model(files.path, base.path, config)
+        elif base.present and kind == "exhubert":
+            check_exhubert(base.path, config)
+        elif base.present:
+            options["normalize"] = check_speech_model(files.path, base.path, config, normalize)
         elif normalize is not None:
             options["normalize"] = normalize
-        model = replace(_describe(files, kind, config), options=options)
-    if model.kind in ("ecapa", "exhubert") and (normalize, random_seed) != (None, None):
+        if base.present and random_seed is None:
+            with needing_settings(base.path):
+                check_folders(files.path, base.path, config, encoder_layout(kind, config))
+        model = replace(_describe(files, kind, config), options=options, base=None if base.path == files.path else base)
+    if kind in FOR_RETRIEVAL and (normalize, random_seed) != (None, None):
         raise InputError(f"{name}: this model runs only as it was trained, so not untrained or with `normalize` set")
     return replace(model, name=name, code=(ENCODERS.code(model.kind),))
+
+
+def _kind_and_settings(files: Input, reads: str) -> tuple[str, dict[str, Any]]:
+    if reads == "speech" and is_ecapa(files):
+        return "ecapa", {}
+    if reads == "speech" and files.present and not (files.path / "config.json").exists():
+        raise InputError(f"{files.path}: not a model's folder; it has neither config.json nor hyperparams.yaml")
+    config = read_settings(files.path) if files.present else guess_settings(hub_name(files))
+    return "text" if reads == "text" else _speech_kind(config), config
 
 
 def _speech_kind(config: Mapping[str, Any]) -> str:
@@ -173,37 +189,3 @@ def _convolutions(config: Mapping[str, Any]) -> tuple[float, int, float]:
         flops += 2 * rate * channels * kernel * width
         channels = width
     return rate, parameters, flops
-
-
-def _check_speech_model(folder: Path, config: Mapping[str, Any], normalize: bool | None) -> bool:
-    """Whether its waveform is normalised: as `normalize` says, or else as its preprocessor does."""
-    preprocessor = _preprocessor(folder)
-    if (model_type := config.get("model_type")) not in SPEECH_TYPES:
-        raise InputError(f"{folder}: a {model_type} model is not one of {', '.join(SPEECH_TYPES)}")
-    for key in ("hidden_act", "feat_extract_activation"):
-        if config.get(key, "gelu") != "gelu":
-            raise InputError(f"{folder}: {key} is {config[key]}, and only gelu is supported")
-    if (rate := preprocessor.get("sampling_rate", SAMPLE_RATE)) != SAMPLE_RATE:
-        raise InputError(f"{folder}: the model reads {rate} Hz, and only 16 kHz is supported")
-    if normalize is not None:
-        return normalize
-    if not preprocessor:
-        raise InputError(
-            f"{folder} has no preprocessor_config.json: add it, or set `normalize` to true or false for this model"
-        )
-    return bool(preprocessor.get("do_normalize", model_type != "whisper"))
-
-
-def _check_text_model(folder: Path, config: Mapping[str, Any]) -> None:
-    if (model_type := config.get("model_type")) in SPEECH_TYPES:
-        raise InputError(f"{folder}: a {model_type} model reads speech, and not text")
-    if not any(any(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.*", "*.model")):
-        raise InputError(f"{folder} has no tokenizer files; save the tokenizer beside the model")
-
-
-def _preprocessor(folder: Path) -> dict[str, Any]:
-    if (folder / "preprocessor_config.json").exists():
-        return read_settings(folder, "preprocessor_config.json")
-    if (folder / "processor_config.json").exists():
-        return dict(read_settings(folder, "processor_config.json").get("feature_extractor", {}))
-    return {}

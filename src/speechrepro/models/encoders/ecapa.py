@@ -15,6 +15,7 @@ import yaml
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Input
 from speechrepro.models.model import Model, missing_extra
+from speechrepro.models.weights import read_shapes
 
 if TYPE_CHECKING:
     import torch
@@ -37,6 +38,8 @@ def is_ecapa(files: Input) -> bool:
 
 def describe_ecapa(files: Input) -> Model:
     sizes: dict[str, Any] = USUAL_SIZES | (read_arguments(files.path / SETTINGS)[2] if files.present else {})
+    if files.present:
+        read_shapes([files.path / WEIGHTS])
     *blocks, last = sizes["channels"]
     parameters = 2 * sum(width**2 for width in blocks) + last**2
     return Model(

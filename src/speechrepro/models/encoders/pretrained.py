@@ -12,33 +12,46 @@ from torch.nn.utils.rnn import pad_sequence
 
 from speechrepro.core.audio import SAMPLE_RATE
 from speechrepro.core.errors import InputError
+from speechrepro.models.adapters import has_adapter, merge_adapter
 from speechrepro.models.encoders.batching import product_type, run_batch, spans
-from speechrepro.models.model import WHISPER_FRAMES_PER_SECOND, WHISPER_SECONDS, Model
+from speechrepro.models.encoders.checks import tokenizer_folder
+from speechrepro.models.layouts import BUFFERS, encoder_layout, without_heads
+from speechrepro.models.model import WHISPER_FRAMES_PER_SECOND, WHISPER_SECONDS, Model, read_settings
+from speechrepro.models.weights import read_weights, weight_files
 
 WINDOW, HOP = WHISPER_SECONDS * SAMPLE_RATE, SAMPLE_RATE // WHISPER_FRAMES_PER_SECOND
 WINDOWS_PER_BATCH = {"cpu": 1, "cuda": 16}
 TOKENS_PER_BATCH = {"cpu": 400, "cuda": 8000}
 # Parts that inference never reads, and that published checkpoints often lack.
-UNUSED = ("masked_spec_embed", "pooler.")
+UNUSED = ("masked_spec_embed", "pooler.", "adapter.", "decoder.")
 
 
 def load_pretrained(model: Model) -> Any:
     """The bare network in eval mode, with all of its weights or seeded and untrained. Heads are left behind."""
-    folder, random_seed = model.folder, model.options["random_seed"]
+    folder, random_seed = model.base_folder, model.options["random_seed"]
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if random_seed is not None:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(random_seed)
             network = transformers.AutoModel.from_config(config, dtype=torch.float32)
     else:
-        if (folder / "adapter_config.json").exists():  # with peft installed, it would load a base model from elsewhere
-            raise InputError(f"{folder} holds a PEFT adapter; merge it into its base model, and save that alone")
-        network, report = transformers.AutoModel.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        # Given the folder, transformers would apply an adapter unchecked, and might fetch its base unpinned.
+        layout = encoder_layout(model.kind, read_settings(folder))
+        weights = without_heads(read_weights(weight_files(folder)), layout, folder)
+        if model.kind == "whisper":
+            config.decoder_layers = 0
+        with torch.device("meta"):
+            family = type(transformers.AutoModel.from_config(config, trust_remote_code=False))
+        network, report = family.from_pretrained(
+            None, config=config, state_dict=weights, dtype=torch.float32, output_loading_info=True
         )
         _check_weights(folder, network, report)
+        if model.kind == "whisper":
+            del network.decoder
+        if has_adapter(model.folder):
+            merge_adapter(network, model.folder)
     return network.eval().requires_grad_(False)
 
 
@@ -47,7 +60,7 @@ def _check_weights(folder: Path, network: Any, report: dict[str, Any]) -> None:
     parts = tuple(f"{name}." for name, _ in network.named_children())
     surplus = (key.removeprefix(f"{network.base_model_prefix}.") for key in report["unexpected_keys"])
     faults = {
-        "lacks": sorted(key for key in report["missing_keys"] if not key.startswith(UNUSED)),
+        "lacks": sorted(key for key in report["missing_keys"] if not (key.startswith(UNUSED) or key.endswith(BUFFERS))),
         "has no place for": sorted(key for key in surplus if key.startswith(parts)),
     }
     problems = [
@@ -97,7 +110,10 @@ class TextEncoder:
 
     def __init__(self, model: Model, device: torch.device, last_layer: int, _: object) -> None:
         self._network = load_pretrained(model).to(device)
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(model.folder, trust_remote_code=False)
+        folder = tokenizer_folder(model.folder, model.base_folder)
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, config=self._network.config, trust_remote_code=False
+        )
         # Without its files, transformers makes a tokenizer that knows no word.
         if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
             raise InputError(f"{model.folder} has no tokenizer files; save the tokenizer beside the model")

@@ -14,22 +14,24 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Inputs
 from speechrepro.core.registry import Registry
 from speechrepro.core.seeds import seed_from
+from speechrepro.models.folders import check_folders, find_folders, hub_name
 from speechrepro.models.kernels import has_integer_kernels
+from speechrepro.models.layouts import whisper_layout
 from speechrepro.models.model import (
     TOKENS_PER_SECOND,
     WHISPER_FRAMES_PER_SECOND,
     WHISPER_SECONDS,
     Model,
-    find_folder,
     guess_settings,
+    needing_settings,
     read_settings,
-    weight_files,
 )
+from speechrepro.models.recognizers.vocabulary import ENGLISH_ONLY, WITH_CANTONESE, own_vocabulary
 
 if TYPE_CHECKING:
     import torch
 
-# Each is called with (folder, device, options), and gives a Recognizer.
+# Each is called with (folder, device, options, base=the folder of the weights), and gives a Recognizer.
 RECOGNIZERS = Registry(
     "recognizer",
     {
@@ -39,9 +41,10 @@ RECOGNIZERS = Registry(
 )
 DEFAULT_ENGINE = "fast"
 
-# Special tokens are found by the vocabulary's size, so any other size would shift them all.
-ENGLISH_ONLY, MULTILINGUAL, WITH_CANTONESE = VOCABULARIES = (51864, 51865, 51866)
 HEAD_WIDTH = 64
+PARTS = ("encoder", "decoder")
+# Settings that the engines take for granted.
+FIXED = {"activation_function": "gelu", "max_source_positions": WHISPER_SECONDS * WHISPER_FRAMES_PER_SECOND}
 
 Recordings = Iterable[tuple[str, np.ndarray]]
 
@@ -80,7 +83,7 @@ def load_recognizer(model: Model, device: torch.device, options: DecodingOptions
 
         # cuDNN's attention builds a plan for each new shape, and every token gives the text a new length.
         torch.backends.cuda.enable_cudnn_sdp(False)
-    recognizer: Recognizer = RECOGNIZERS.load(model.kind)(model.folder, device, options)
+    recognizer: Recognizer = RECOGNIZERS.load(model.kind)(model.folder, device, options, base=model.base_folder)
     return recognizer
 
 
@@ -95,20 +98,28 @@ def float_type(device: torch.device) -> str:
 
 def find_recognizer(name: str, inputs: Inputs, engine: str = DEFAULT_ENGINE, language: str | None = None) -> Model:
     """The Whisper in a folder or on the hub, if it can transcribe `language`. `engine` is one of RECOGNIZERS."""
-    code, files = RECOGNIZERS.code(engine), find_folder(name, inputs)
-    if files.present:
-        config = read_whisper_settings(files.path, language)
-        weight_files(files.path)
-    elif name.partition("@")[0].endswith(".en") and language not in (None, "en"):
+    code, (files, base) = RECOGNIZERS.code(engine), find_folders(name, inputs)
+    options = {}
+    if base.present:
+        with needing_settings(base.path):
+            config, vocabulary = read_whisper_settings(files.path, base.path, language)
+            check_folders(files.path, base.path, config, whisper_layout(config, PARTS))
+        if engine == "openai" and any(config[f"{part}_ffn_dim"] != 4 * config["d_model"] for part in PARTS):
+            raise InputError(f"{base.path}: openai-whisper cannot load feed-forward layers of its width; use `fast`")
+        if vocabulary != config["vocab_size"]:
+            options["vocabulary"] = vocabulary
+    elif hub_name(base).endswith(".en") and language not in (None, "en"):
         raise InputError(f"{name}: an English-only checkpoint cannot transcribe '{language}'")
     else:
-        config = guess_settings(name, is_whisper=True)
+        config = guess_settings(hub_name(base), is_whisper=True)
     width = config["d_model"]
     encoder = 12 * config["encoder_layers"] * width**2
     decoder = 16 * config["decoder_layers"] * width**2 + config["vocab_size"] * width
     return Model(
         files,
         engine,
+        options,
+        base=None if base.path == files.path else base,
         name=name,
         code=(code,),
         layers=config["encoder_layers"] + 1,
@@ -120,19 +131,21 @@ def find_recognizer(name: str, inputs: Inputs, engine: str = DEFAULT_ENGINE, lan
     )
 
 
-def read_whisper_settings(folder: Path, language: str | None) -> dict[str, Any]:
-    """The checkpoint's config.json, if it is a Whisper that can transcribe `language`."""
-    config = read_settings(folder) if (folder / "config.json").exists() else {}
-    if config.get("model_type") != "whisper":
-        raise InputError(f"{folder}: needs a Whisper config.json, as save_pretrained() writes")
-    vocabulary = config["vocab_size"]
-    if vocabulary not in VOCABULARIES:
-        raise InputError(f"{folder}: its {vocabulary:,} tokens are not one of Whisper's own vocabularies")
-    if any(config["d_model"] != HEAD_WIDTH * config[f"{part}_attention_heads"] for part in ("encoder", "decoder")):
+def read_whisper_settings(folder: Path, base: Path, language: str | None) -> tuple[dict[str, Any], int]:
+    """The config.json of a Whisper that can transcribe `language`, and how many of its tokens are Whisper's own."""
+    config = read_settings(base) if (base / "config.json").exists() else {}
+    if (model_type := config.get("model_type")) != "whisper":
+        hint = f"; this is a {model_type} model, and only Whisper transcribes" if model_type else ""
+        raise InputError(f"{base}: needs a Whisper config.json, as save_pretrained() writes{hint}")
+    for key, value in FIXED.items():
+        if config.get(key, value) != value:
+            raise InputError(f"{base}: {key} is {config[key]}, and only {value} is supported")
+    vocabulary = own_vocabulary([folder, base], config)
+    if any(config["d_model"] != HEAD_WIDTH * config[f"{part}_attention_heads"] for part in PARTS):
         raise InputError(f"{folder}: its attention heads are not {HEAD_WIDTH} wide, as Whisper's are")
     # openai-whisper ignores the language of an English-only model, and would write English.
     if vocabulary == ENGLISH_ONLY and language not in (None, "en"):
         raise InputError(f"{folder}: an English-only checkpoint cannot transcribe '{language}'")
     if language == "yue" and vocabulary != WITH_CANTONESE:
         raise InputError(f"{folder}: only large-v3 and its descendants can transcribe 'yue'")
-    return config
+    return config, vocabulary

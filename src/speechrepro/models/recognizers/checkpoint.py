@@ -2,16 +2,18 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from whisper.model import ModelDimensions
 
-from speechrepro.core.errors import InputError
-from speechrepro.models.model import read_weights
-from speechrepro.models.recognizers import ENGLISH_ONLY, WITH_CANTONESE, read_whisper_settings
+from speechrepro.models.adapters import has_adapter, merge_adapter
+from speechrepro.models.layouts import WHISPER_OUTPUT, whisper_layout, without_heads
+from speechrepro.models.recognizers import PARTS, read_whisper_settings
+from speechrepro.models.recognizers.vocabulary import ENGLISH_ONLY, WITH_CANTONESE, added_words
+from speechrepro.models.weights import read_weights, weight_files
 
 RENAMES = (
-    (r"^model\.", ""),
     (r"\.layers\.", ".blocks."),
     (r"self_attn_layer_norm", "attn_ln"),
     (r"encoder_attn_layer_norm", "cross_attn_ln"),
@@ -29,18 +31,18 @@ RENAMES = (
     (r"^encoder\.layer_norm", "encoder.ln_post"),
     (r"^decoder\.layer_norm", "decoder.ln"),
 )
-TIED_OUTPUT = "proj_out.weight"  # a copy of the token embedding, in some fine-tuned checkpoints
+EMBEDDING = "decoder.token_embedding.weight"
 
 
-def read_dimensions(folder: Path, language: str | None) -> ModelDimensions:
-    config = read_whisper_settings(folder, language)
+def read_dimensions(folder: Path, language: str | None, base: Path | None = None) -> ModelDimensions:
+    config, vocabulary = read_whisper_settings(folder, base or folder, language)
     return ModelDimensions(
         n_mels=config["num_mel_bins"],
         n_audio_ctx=config["max_source_positions"],
         n_audio_state=config["d_model"],
         n_audio_head=config["encoder_attention_heads"],
         n_audio_layer=config["encoder_layers"],
-        n_vocab=config["vocab_size"],
+        n_vocab=vocabulary,
         n_text_ctx=config["max_target_positions"],
         n_text_state=config["d_model"],
         n_text_head=config["decoder_attention_heads"],
@@ -48,15 +50,39 @@ def read_dimensions(folder: Path, language: str | None) -> ModelDimensions:
     )
 
 
-def read_whisper_weights(folder: Path) -> dict[str, torch.Tensor]:
-    weights = read_weights(folder)
-    output = weights.pop(TIED_OUTPUT, None)
+def read_whisper_weights(folder: Path, base: Path | None = None) -> dict[str, torch.Tensor]:
+    """With any adapter merged, and an embedding of Whisper's own tokens alone.
+
+    WHISPER_OUTPUT is there only if it differs from that embedding. It ends with the rows of any `added_words`.
+    """
+    base = base or folder
+    config, vocabulary = read_whisper_settings(folder, base, None)
+    layout = whisper_layout(config, PARTS)
+    weights = without_heads(read_weights(weight_files(base)), layout, base)
+    if has_adapter(folder):
+        weights = without_heads(_adapted(weights, config, folder), layout, base)
+    output = weights.pop(WHISPER_OUTPUT, None)
     weights = {_renamed(name): tensor for name, tensor in weights.items()}
-    if output is not None:
-        embedding = weights.setdefault("decoder.token_embedding.weight", output)
-        if not torch.equal(output, embedding):
-            raise InputError(f"{folder}: the output layer is not tied to the token embedding")
+    output = weights[EMBEDDING] if output is None else output
+    words = added_words([folder, base], vocabulary, len(output))
+    weights[EMBEDDING] = weights[EMBEDDING][:vocabulary]
+    if words or not output[:vocabulary].equal(weights[EMBEDDING]):
+        weights[WHISPER_OUTPUT] = output[[*range(vocabulary), *words]]
     return weights
+
+
+def _adapted(weights: dict[str, torch.Tensor], config: dict[str, Any], folder: Path) -> dict[str, torch.Tensor]:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    network = transformers.WhisperForConditionalGeneration.from_pretrained(
+        None,
+        config=transformers.WhisperConfig.from_dict(config),
+        state_dict={name if name == WHISPER_OUTPUT else f"model.{name}": tensor for name, tensor in weights.items()},
+        dtype=torch.float32,
+    )
+    merge_adapter(network, folder)
+    return dict(network.state_dict())
 
 
 def _renamed(name: str) -> str:

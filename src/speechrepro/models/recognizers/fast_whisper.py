@@ -28,11 +28,16 @@ def fastest_arithmetic(device: torch.device) -> Arithmetic:
 
 class FastWhisper:
     def __init__(
-        self, folder: Path, device: torch.device, options: DecodingOptions, arithmetic: Arithmetic | None = None
+        self,
+        folder: Path,
+        device: torch.device,
+        options: DecodingOptions,
+        arithmetic: Arithmetic | None = None,
+        base: Path | None = None,
     ) -> None:
-        dimensions = read_dimensions(folder, options.language)
+        dimensions = read_dimensions(folder, options.language, base)
         self.network = Network(
-            dimensions, read_whisper_weights(folder), device, arithmetic or fastest_arithmetic(device)
+            dimensions, read_whisper_weights(folder, base), device, arithmetic or fastest_arithmetic(device)
         )
         self.options = options
         self.languages: dict[str, str] = {}

@@ -10,7 +10,9 @@ from torch.nn import functional
 from whisper.model import ModelDimensions
 
 from speechrepro.models.kernels.dense import Dense, Norm
+from speechrepro.models.layouts import WHISPER_OUTPUT
 from speechrepro.models.recognizers import HEAD_WIDTH
+from speechrepro.models.recognizers.vocabulary import own_scores
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -118,7 +120,8 @@ class Network:
         self.decoder = [block(f"decoder.blocks.{n}") for n in range(dimensions.n_text_layer)]
         self.embedding, self.text_positions = get("decoder.token_embedding.weight"), get("decoder.positional_embedding")
         last_norm = get("decoder.ln.weight"), get("decoder.ln.bias")
-        self.logits = arithmetic.linear(self.embedding, self.embedding.new_zeros(len(self.embedding)), last_norm)
+        output = get(WHISPER_OUTPUT) if WHISPER_OUTPUT in weights else self.embedding
+        self.logits = arithmetic.linear(output, output.new_zeros(len(output)), last_norm)
         self.causal = self.embedding.new_full((dimensions.n_text_ctx,) * 2, -torch.inf).triu(1)
 
     def encode(self, mel: Tensor) -> Window:
@@ -151,7 +154,8 @@ class Network:
             x += block.cross_out(torch.cat([step.window.cross_attention[n].attend(rows) for step, rows in queries]))
             x += block.mlp_out(block.mlp_in(x))
         wanted = [rows[-step.wanted :] for step, rows in zip(steps, x.split_with_sizes(lengths), strict=True)]
-        return self.logits(torch.cat(wanted)).float().cpu().split_with_sizes([step.wanted for step in steps])
+        logits: Tensor = own_scores(self.logits(torch.cat(wanted)).float().cpu(), self.dimensions.n_vocab)
+        return logits.split_with_sizes([step.wanted for step in steps])
 
 
 def _self_attention(kv_cache: Tensor, qkv: Tensor, mask: Tensor) -> Tensor:

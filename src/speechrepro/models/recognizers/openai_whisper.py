@@ -8,20 +8,37 @@ from typing import Any
 import torch
 from whisper.model import Whisper
 
+from speechrepro.models.layouts import WHISPER_OUTPUT
 from speechrepro.models.recognizers import DecodingOptions, Recordings, float_type
 from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
+from speechrepro.models.recognizers.vocabulary import own_scores
 
 
-def load_model(folder: Path, language: str | None = None) -> Whisper:
-    model = Whisper(read_dimensions(folder, language))
-    weights = {name: tensor.float() for name, tensor in read_whisper_weights(folder).items()}
+class UntiedEmbedding(torch.nn.Module):
+    """openai-whisper calls its embedding to read tokens, and takes that module's `weight` for the output layer."""
+
+    def __init__(self, embedding: torch.nn.Module, output: torch.Tensor) -> None:
+        super().__init__()
+        self.embedding, self.weight = embedding, torch.nn.Parameter(output)
+
+    def forward(self, tokens: torch.Tensor) -> Any:
+        return self.embedding(tokens)
+
+
+def load_model(folder: Path, language: str | None = None, base: Path | None = None) -> Whisper:
+    model = Whisper(read_dimensions(folder, language, base))
+    weights = {name: tensor.float() for name, tensor in read_whisper_weights(folder, base).items()}
+    output = weights.pop(WHISPER_OUTPUT, None)
     model.load_state_dict(weights, assign=True)
+    if output is not None:
+        model.decoder.token_embedding = UntiedEmbedding(model.decoder.token_embedding, output)
+        model.decoder.register_forward_hook(lambda _, tokens, logits: own_scores(logits, model.dims.n_vocab))
     return model.eval()
 
 
 class OpenAIWhisper:
-    def __init__(self, folder: Path, device: torch.device, options: DecodingOptions) -> None:
-        self.model = load_model(folder, options.language).to(device)
+    def __init__(self, folder: Path, device: torch.device, options: DecodingOptions, base: Path | None = None) -> None:
+        self.model = load_model(folder, options.language, base).to(device)
         self.options, self.fp16 = options, float_type(device) == "float16"
         self.languages: dict[str, str] = {}
 

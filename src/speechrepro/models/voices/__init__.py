@@ -15,6 +15,7 @@ from speechrepro.core.files import digest
 from speechrepro.core.inputs import Input, Inputs
 from speechrepro.core.registry import Registry
 from speechrepro.models.model import Model, missing_extra
+from speechrepro.models.weights import refuse_pointer
 
 PIPER_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]+)_[A-Z]+)-(?P<speaker>\w+)-(?P<quality>\w+)")
 COQUI_MODEL = "tts_models/en/ljspeech/vits"
@@ -42,7 +43,7 @@ def _find_any(name: str, inputs: Inputs) -> Input | None:
         return inputs.files(path, (file for file in shown if file.is_file()))
     if path.is_file():
         return inputs.file(path)
-    return inputs.source(model_source(name)) if HUB_NAME.fullmatch(name) else None
+    return inputs.source(model_source(name, (), inputs.has_used)) if HUB_NAME.fullmatch(name) else None
 
 
 def _find_piper(name: str, inputs: Inputs) -> Input:
@@ -74,6 +75,7 @@ def coqui_files(folder: Path) -> tuple[Path, Path]:
 
 def _own_files(weights: Path, settings: Path, inputs: Inputs) -> Input:
     """Identified by these two files' content: not by their names, nor by what else the folder holds."""
+    refuse_pointer(weights)
     found = inputs.files(weights.parent, [weights, settings])
     return replace(found, identity=digest(sorted(sha256 for _, _, sha256 in found.files)))
 
