@@ -40,5 +40,5 @@ include: "rules/report.smk"
 
 
 onsuccess:
-    if RUN and not RUN.out_of_date():
+    if RUN and RUN.finish():
         print(f"The report is {Path(RESULTS, 'report.html').resolve()}", file=sys.stderr)

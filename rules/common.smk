@@ -29,6 +29,8 @@ if workflow.is_main_process:
     from speechrepro.run import ALL, Run, mark_refused
     from speechrepro.studies import STUDIES
 
+    if any(argument.startswith("--delete-a") for argument in sys.argv):
+        sys.exit("Error: --delete-all-output would delete work that other runs share. Use `speechrepro clean`.")
     with stopping_on_bad_input():
         # Snakemake's own reading of the files has lost what was typed: `no` is false there, and `1.10` is 1.1.
         AMENDED = from_command_line(workflow.config_settings.config or {})

@@ -17,7 +17,7 @@ def imports(file):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{file}: fingerprints follow absolute imports only"
+            assert node.level == 0, f"{file}: these tests follow absolute imports only"
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shutil
 import signal
 import sys
@@ -54,7 +55,23 @@ def _plan(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _refuse_bad_syntax(file: Path, flags: list[str]) -> None:
+    """Snakemake would stop before the workflow could name the line, or mark the earlier tables as out of date."""
+    from speechrepro.core.config import read_yaml
+
+    try:
+        read_yaml(file)
+    except InputError:
+        from speechrepro.run import mark_refused
+
+        named = re.search(r"(?m)^results: *['\"]?(.*?)['\"]?(?: +#.*)?\s*$", file.read_text(errors="replace"))
+        if named and not {"-n", "--dry-run", "--dryrun"} & set(flags):
+            mark_refused(Path(named[1]).expanduser())
+        raise
+
+
 def _run(arguments: argparse.Namespace) -> int:
+    _refuse_bad_syntax(_find_config(arguments.config), arguments.flags)
     has_profile = any(flag.startswith("--profile") for flag in arguments.flags) or "SNAKEMAKE_PROFILE" in os.environ
     profile = [] if has_profile else ["--profile", str(WORKFLOW / "profiles" / "local")]
     # --configfile swallows the words after it, so it does not come last.
@@ -74,13 +91,18 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> int:
-    from speechrepro.report.manifest import open_results, published_tables
+    from speechrepro.report.manifest import edited_tables, open_results, published_tables
     from speechrepro.report.results import Results
     from speechrepro.studies import STUDIES, write_page
 
     folder = open_results(arguments.results)
     tables, notices = published_tables(folder, STUDIES)
-    write_page(Results(tables), folder, notices)
+    try:
+        write_page(Results(tables), folder, notices)
+    except (KeyError, IndexError, ValueError) as error:
+        if edited := edited_tables(folder):
+            raise InputError(f"the report cannot be made from {', '.join(edited)} as edited") from error
+        raise
     print(f"The report is {(folder / 'report.html').resolve()}")
     return 0
 

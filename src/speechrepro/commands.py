@@ -4,10 +4,8 @@ import shutil
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
-from speechrepro.core.errors import InputError
 from speechrepro.core.jobs import walk
 from speechrepro.run import Run
 
@@ -56,14 +54,9 @@ def clean(run: Run, remove: bool) -> None:
         print(f"Nothing to remove: no run has used a store from {run.results}.")
         return
     run.lock()
-    if run.out_of_date() and run.absent(run.jobs.values()):
-        raise InputError("what this config needs is not known until its models are downloaded; run `download` first")
     total = count = 0
     for usage in (usage for usage in run.usage() if usage.root.is_dir()):
-        with ExitStack() as held:
-            if remove:
-                usage.register()
-                held.enter_context(usage.locked())
+        with usage.locked():
             paths, holders = usage.leftovers()
             sizes: dict[Path, list[int]] = defaultdict(list)
             for path in paths:
@@ -72,7 +65,10 @@ def clean(run: Run, remove: bool) -> None:
                 print(f"{_in_words(sum(each)):>10}  {len(each):>5} in {stage}")
             for record, folder in holders.items():
                 hint = "" if folder.exists() else f" That folder is not there; if its run is gone, delete {record}."
-                print(f"More is kept because the run in {folder} uses it.{hint}")
+                if folder == run.results.resolve():
+                    print(f"More is kept in {usage.root} until a run of this config has finished.")
+                else:
+                    print(f"More is kept because the run in {folder} uses it.{hint}")
             for path in paths if remove else ():
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         total, count = total + sum(map(sum, sizes.values())), count + len(paths)

@@ -98,7 +98,7 @@ class Run:
         while True:
             self._inputs.save_pins()
             for usage in self.usage():
-                usage.register(provisional=bool(self.absent(self.jobs.values())))
+                usage.register(finished=not self.out_of_date())
             left = self.jobs_left(target)
             studies = [study for study, tables in self.tables.items() if tables in left]
             if missing := self.missing_software(studies, in_conda_envs):
@@ -114,6 +114,14 @@ class Run:
         if self.out_of_date(target):
             about = {"config": config_text(self.config), "notices": notices(self.plans)}
             Schedule.of(self.config, self.jobs_left(), self.parts, about).save(self.results)
+
+    def finish(self) -> bool:
+        """Whether everything is published. If so, what earlier configs used is given up, for `clean`."""
+        if self.out_of_date():
+            return False
+        for usage in self.usage():
+            usage.register(finished=True)
+        return True
 
 
 def keep_earlier_format(results: Path) -> None:

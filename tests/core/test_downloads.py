@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from speechrepro.core.downloads import Folder, Hub, Url, archives, marker_path, model_source
+from speechrepro.core.downloads import Folder, Hub, Url, marker_path, model_source
+from speechrepro.core.downloads import fetch as fetching
 from speechrepro.core.downloads.fetch import choose_files, download
 from speechrepro.core.errors import InputError
 
@@ -100,16 +101,16 @@ def test_an_archive_stays_in_its_folder_and_under_the_limit(tmp_path, monkeypatc
     for content in (tar("../outside"), tar("link", link="../outside"), tar("a")[:40]):
         archive.write_bytes(content)
         with pytest.raises(InputError, match="cannot be unpacked"):
-            archives.unpack(archive, tmp_path / "into")
+            fetching.unpack(archive, tmp_path / "into")
     with zipfile.ZipFile(zipped, "w") as file:
         file.writestr("../outside", "text")
-    archives.unpack(zipped, tmp_path / "into")
+    fetching.unpack(zipped, tmp_path / "into")
     assert not (tmp_path / "outside").exists()
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 3)
+    monkeypatch.setattr(fetching, "MAX_UNPACKED_BYTES", 3)
     archive.write_bytes(tar("a"))
     for file in (archive, zipped):
         with pytest.raises(InputError, match="past the limit"):
-            archives.unpack(file, tmp_path / "into")
+            fetching.unpack(file, tmp_path / "into")
 
 
 def test_one_copy_of_a_models_weights_is_chosen():

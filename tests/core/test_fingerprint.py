@@ -97,6 +97,7 @@ def test_what_it_does_not_compute_with_does_not(changes, edit, messages):
         ("stage.py", "summing", "adding"),
         ("stage.py", '    print("starting")\n', ""),
         ("stage.py", "    table =", "    print(rows)\n    table ="),
+        ("stage.py", "    table =", "    import logging\n    logging.info('starting')\n    table ="),
         ("core/progress.py", "return items", "return list(items)"),
     ],
 )
@@ -108,3 +109,9 @@ def test_messages_and_plumbing_count_only_where_text_is_the_output(changes, edit
 def test_a_definition_may_move_to_another_module(changes):
     taken, put = ("maths.py", "SCALE = 2", "from toy.voices import SCALE"), ("voices.py", "def", "SCALE = 2\ndef")
     assert not changes(taken, put)
+
+
+@pytest.mark.parametrize("line", ["from .lazy import offset", "from toy.lazy import *", "from .lazy import *"])
+def test_every_form_of_import_is_followed(changes, monkeypatch, line):
+    monkeypatch.setitem(FILES, "stage.py", f"{line}\ndef run():\n    return offset()\n")
+    assert changes(("lazy.py", "return 1", "return 2"))

@@ -205,7 +205,7 @@ def test_a_file_is_known_by_its_bytes_whatever_its_dates_or_place(tmp_path, monk
     write_text("first", weights := tmp_path / "model/model.safetensors")
     first, dates = identity("model"), weights.stat()
     shutil.copytree(tmp_path / "model", tmp_path / "copy")
-    for beside in ("README.md", "optimizer.pt"):
+    for beside in ("README.md", "optimizer.pt", "eval_results.json", "config.json~"):
         write_text("never loaded", tmp_path / "copy" / beside)
     assert identity("copy") == first
     while weights.stat().st_ctime_ns == dates.st_ctime_ns:
@@ -239,15 +239,20 @@ def test_leftovers_are_what_this_run_used_and_no_run_uses(speller, tmp_path, mon
     other = Speller(tmp_path, monkeypatch, "other")
     old, shared, new, theirs = (speller.job(text) for text in ("a", "b", "c", "d"))
     for owner, jobs in ((other, [theirs]), (other, [shared]), (speller, [old, shared])):
-        owner.usage(*jobs).register()
+        owner.usage(*jobs).register(finished=True)
         for job in jobs:
             owner.run(job)
+    speller.usage(new).register()
+    assert speller.usage(new).leftovers()[0] == [], "the published tables still rest on the old results"
+    speller.usage(new).register(finished=True)
     paths, holders = speller.usage(new).leftovers()
     assert (paths, list(holders.values())) == ([speller.result(old).folder], [tmp_path / "other"])
     assert speller.context.stores.items(old) not in speller.usage().leftovers()[0]
 
     shutil.copytree(tmp_path / "results", tmp_path / "copy")
-    assert Speller(tmp_path, monkeypatch, "copy").usage(new).leftovers()[0] == []
+    copy = Speller(tmp_path, monkeypatch, "copy")
+    copy.usage(old).register(finished=True)
+    assert speller.usage(new).leftovers()[0] == []
 
 
 def test_a_full_disk_is_named_and_leaves_the_old_file(tmp_path):

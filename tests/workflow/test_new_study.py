@@ -80,6 +80,11 @@ def test_old_tables_never_pass_for_those_of_a_failed_or_refused_run(workflow):
     assert "Nothing to be done" in workflow.run().stdout, "undoing an edit costs nothing"
     assert workflow.speechrepro("check").returncode == 0
 
+    (workflow.folder / "broken.yaml").write_text("results: results  # here\nwords: [\n")
+    assert "broken.yaml" in workflow.speechrepro("run", "broken.yaml").stderr
+    assert refuses()
+    workflow.run()
+
     workflow.config["words"] = {"text": "absent.txt"}
     assert "absent.txt: no such file" in workflow.run(check=False).stdout
     assert refuses()
@@ -136,14 +141,17 @@ def test_clean_removes_only_what_no_run_of_the_store_uses(workflow):
     for results, text in (("theirs", b"1 2"), ("results", b"1"), ("results", b"1 2"), ("results", b"1 2 3")):
         workflow.config |= {"results": results, "store": "lab"}
         replace_by_an_older_file(workflow, text)
-        workflow.run(targets=["words"])
+        workflow.run(targets=["words"] if text != b"1 2 3" else [])
+    replace_by_an_older_file(workflow, b"an edit that has not been run")
     listed = workflow.speechrepro("clean", "config.yaml")
     assert re.search(r" 1 in lab/words_count\n", listed.stdout), listed
     assert f"the run in {workflow.folder / 'theirs'} uses it" in listed.stdout
     assert counts() == [1, 2, 3]
     assert "Removed" in workflow.speechrepro("clean", "config.yaml", "--yes").stdout
     assert counts() == [2, 3]
-    assert set(workflow.planned()) == REPORT
+    assert "speechrepro clean" in workflow.run("--delete-all-output", check=False).stdout
+    replace_by_an_older_file(workflow, b"1 2 3")
+    assert not workflow.planned()
 
 
 def test_one_run_at_a_time_uses_a_results_folder(workflow):

@@ -5,9 +5,11 @@ For a stage with a version, neither do messages, nor the plumbing that only carr
 """
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,9 @@ COMMITTED = "fingerprints.json"
 # The modules of core/ that a value can depend on. The others only carry values about.
 COMPUTING_CORE = ("audio", "outputs", "seeds", "tables")
 # Text is a message inside a `raise`, among the arguments of these calls, and when it is given to these names.
-MESSAGE_CALLS = {"InputError", "complain", "print"}
+MESSAGE_CALLS = {"InputError", "complain"}
 MESSAGE_NAMES = {"cause", "causes", "hint", "problem", "problems", "remedy"}
+LOGGING = re.compile(r"print|warnings\.warn|(logging|logger|log)\.(debug|info|warning|error)")
 IGNORED_FIELDS = {"annotation", "ctx", "kind", "returns", "type_comment"}
 
 
@@ -82,7 +85,7 @@ class Source:
             return
         for length in range(len(parts), 0, -1):
             if module := self._module(name := ".".join(parts[:length])):
-                yield from ((name, each) for each in ("", *(parts[length : length + 1] or module.definitions)))
+                yield from ((name, each) for each in ("", *(parts[length : length + 1] or [*module.definitions])))
                 return
 
     def _module(self, name: str) -> _Module | None:
@@ -101,7 +104,7 @@ class Source:
             assert module is not None
             statements = module.definitions.get(attribute, [])
             text = writer.write(statements, in_message=False)
-            used = module.origins(writer.names) if statements else module.imports.get(attribute, set())
+            used = module.origins(writer.names) | module.imports.get(attribute, set())
             # An object among a job's settings brings its methods, and only an annotation names its class.
             own = {each for each in used | module.origins(writer.types) if each.startswith(f"{self.package.name}.")}
             beside = (module.path.with_name(file) for file in writer.files)
@@ -119,8 +122,13 @@ def _parse(name: str, path: Path) -> _Module:
                 top = alias.name.partition(".")[0]
                 module.imports[alias.asname or top].add(alias.name if alias.asname else top)
         elif isinstance(node, ast.ImportFrom):
+            package = name if path.stem == "__init__" else name.rpartition(".")[0]
+            origin = resolve_name("." * node.level + (node.module or ""), package)
             for alias in node.names:
-                module.imports[alias.asname or alias.name].add(f"{node.module}.{alias.name}")
+                if alias.name == "*":  # any name may come from there, so all of it counts
+                    module.imports[""].add(origin)
+                else:
+                    module.imports[alias.asname or alias.name].add(f"{origin}.{alias.name}")
     for node in filter(_computes, tree.body):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             bound = [node.name]
@@ -197,7 +205,7 @@ class _Writer:
         in_message = in_message or (not self.messages and _is_message(node))
         if not self.messages:
             match node:
-                case ast.Expr(ast.Call(ast.Name("print"))):
+                case ast.Expr(ast.Call(function)) if LOGGING.fullmatch(_dotted(function) or ""):
                     return ""
                 case ast.Call(ast.Name("progress"), [items, *_]):
                     return self.write(items, in_message)

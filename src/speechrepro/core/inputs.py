@@ -17,16 +17,10 @@ from speechrepro.core.progress import progress
 # A file's dates tick coarsely, so one that has only just changed could change again under the same dates.
 SETTLED_SECONDS = 2
 # What lies beside a model's weights and is never loaded.
-NOT_LOADED = (
-    ".*",
-    "*.md",
-    "*.log",
-    "optimizer.*",
-    "scheduler.*",
-    "rng_state*",
-    "trainer_state.json",
-    "training_args.*",
-)
+NOT_LOADED = """
+    .* *~ *.bak *.md *.log *.png *.pdf README* LICENSE* notes* optimizer.* scheduler.* scaler.* rng_state*
+    trainer_state.json training_args.* *_results.json events.out.tfevents.*
+""".split()  # noqa: SIM905
 
 
 def _stamp(path: PathLike) -> str:

@@ -138,33 +138,33 @@ class Usage:
         with in_turn(self.root / "runs" / ".lock"):
             yield
 
-    def register(self, provisional: bool = False) -> None:
-        """Say what this run uses, before it relies on any of it. A `provisional` plan lets go of nothing."""
+    def register(self, finished: bool = False) -> None:
+        """Say what this run uses, before it relies on any of it. Only a `finished` run lets go of anything."""
         if self._uses or self._file.exists():
             with self.locked():
                 try:
                     before = read_json(self._file)
                 except (FileNotFoundError, ValueError):
                     before = {"uses": [], "used": []}
-                uses = self._uses.union(before["uses"] if provisional else ())
+                uses = self._uses.union(() if finished else before["uses"])
                 record = {"id": self._id, "results": self._place, "uses": sorted(uses)}
                 write_json(record | {"used": sorted(uses.union(before["used"]))}, self._file)
 
     def leftovers(self) -> tuple[list[Path], dict[Path, Path]]:
-        """What this run used and no run uses now. Also the record and folder of each run that holds on to more."""
+        """What this run used and no run uses now. Also the record and folder of each run that holds on to more.
+
+        That may be this run itself, if its config has changed since it last finished.
+        """
         records = self._records()
         used = {entry for record in records.values() if record["id"] == self._id for entry in record["used"]}
-        others = {file: set(record["uses"]) for file, record in records.items() if file != self._file}
-        holders = {
-            file: (self.root / records[file]["results"]).resolve()
-            for file in others
-            if others[file] & (used - self._uses)
-        }
-        paths = []
-        for entry in sorted(used.difference(*others.values())):
+        uses = {file: set(record["uses"]) for file, record in records.items()}
+        holding = [file for file in uses if uses[file] & (used - self._uses)]
+        own, paths = self._uses | uses.pop(self._file, set()), []
+        for entry in sorted(used.difference(*uses.values())):
             result, items, partial = (self.root / f"{entry}{suffix}" for suffix in ("", ".items", ".partial"))
-            if entry not in self._uses:
+            if entry not in own:
                 paths += [result, items, partial]
             else:  # what killed jobs left. A checkpoint stays until its result is whole.
                 paths += [*items.glob("*/*.partial"), *([partial] if Result(result).record() else partial.glob("*/"))]
+        holders = {file: (self.root / records[file]["results"]).resolve() for file in holding}
         return [path for path in paths if path.exists()], holders

@@ -1,8 +1,10 @@
-"""Fetching a model or corpus: resumably, checked, and held to what was first seen."""
+"""Fetching a model or corpus: resumably, checked, held to what was first seen, and unpacked within its folder."""
 
 import fnmatch
 import shutil
 import sys
+import tarfile
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,6 @@ from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import HTTPError
 
 from speechrepro.core.downloads import Hub, Url, damaged_files, local_folder, marker_path, record_path
-from speechrepro.core.downloads.archives import MAX_UNPACKED_BYTES, unpack
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike, file_hash, file_sha256, read_json, write_json, write_text
 from speechrepro.core.progress import progress
@@ -23,6 +24,8 @@ SETTINGS_FILES = ("*.json", "*.txt", "*.model")
 WEIGHTS_IN_ORDER_OF_CHOICE = (("model.safetensors", "model-*.safetensors"), ("pytorch_model*.bin",))
 ADAPTERS_IN_ORDER_OF_CHOICE = (("adapter_model.safetensors",), ("adapter_model.bin",))
 MEGABYTE = 1 << 20
+MAX_UNPACKED_BYTES = 500 << 30
+MAX_MEMBERS = 5_000_000
 
 
 def download_all(sources: Iterable[Hub | Url], downloads: PathLike) -> None:
@@ -132,3 +135,30 @@ def _from_url(source: Url, staging: Path) -> Path:
     except requests.RequestException as error:
         raise InputError(f"the download of {source.url} stopped ({error}); run again to resume it") from error
     return file
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    try:
+        (_unzip if zipfile.is_zipfile(archive) else _untar)(archive, folder)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise InputError(f"{archive}: cannot be unpacked: {error}") from error
+
+
+def _refuse_too_large(archive: Path, size: int, members: int) -> None:
+    if size > MAX_UNPACKED_BYTES or members > MAX_MEMBERS:
+        raise InputError(f"{archive}: past the limit of {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_MEMBERS:,} files")
+
+
+def _unzip(archive: Path, folder: Path) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        _refuse_too_large(archive, sum(member.file_size for member in zipped.infolist()), len(zipped.infolist()))
+        zipped.extractall(folder)  # drops drive letters, leading slashes and ".."
+
+
+def _untar(archive: Path, folder: Path) -> None:
+    size = 0
+    with tarfile.open(archive, "r|*") as stream:
+        for members, member in enumerate(progress(stream, f"unpacking {archive.name}"), start=1):
+            size += member.size
+            _refuse_too_large(archive, size, members)
+            stream.extract(member, folder, filter="data")
