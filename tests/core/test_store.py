@@ -221,7 +221,7 @@ def test_a_results_folder_keeps_the_revision_that_it_first_used(tmp_path):
 
     def found(results, downloads, revision=None):
         if revision:
-            write_json({"revision": revision}, record_path(hub, tmp_path / downloads))
+            write_json({"revision": revision, "sha256": {}}, record_path(hub, tmp_path / downloads))
             write_text("", marker_path(hub, tmp_path / downloads))
         inputs = Inputs(tmp_path / results, tmp_path / downloads)
         model = inputs.source(hub)

@@ -123,9 +123,8 @@ class Inputs(FileCache):
             if revision and not (record and record["revision"] == revision):
                 source = replace(source, revision=revision)
             identity = f"{source.repo}@{revision or '?'} {' '.join(source.files)}".strip()
-        present = marker_path(source, self.downloads).exists() and not damaged_files(
-            source, self.downloads, lambda file: self.get(file, "sha256", file_sha256)
-        )
+        finished = marker_path(source, self.downloads).exists() and record_path(source, self.downloads).exists()
+        present = finished and not damaged_files(source, self.downloads, lambda file: self.file(file).identity)
         return Input(identity, local_folder(source, self.downloads), source=source, present=present)
 
     def has_used(self, source: Hub) -> bool:

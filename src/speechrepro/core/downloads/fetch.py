@@ -43,7 +43,7 @@ def download(source: Hub | Url, downloads: PathLike) -> None:
     record.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(record.with_suffix(".lock")):  # runs with different results may share these downloads
         damaged = damaged_files(source, downloads)
-        if marker_path(source, downloads).exists() and not damaged:
+        if marker_path(source, downloads).exists() and record.exists() and not damaged:
             return
         for file in (marker_path(source, downloads), *damaged):
             file.unlink(missing_ok=True)
