@@ -17,7 +17,8 @@ def seconds(config, cores):
         speechrepro("run", config, "download", folder=folder)
         wall = speechrepro("run", config, "--cores", str(cores), folder=folder)[0]
         if cores == 2:
-            (report,), kept = folder.glob("results/**/report.html"), ROOT / "results/scaling" / config.stem
+            (manifest,), kept = folder.glob("results/**/manifest.json"), ROOT / "results/scaling" / config.stem
+            report = manifest.with_name("report.html")
             shutil.copytree(report.with_name("tables"), kept / "tables", dirs_exist_ok=True)
             shutil.copy(report, kept)
         return wall

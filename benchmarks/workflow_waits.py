@@ -3,13 +3,17 @@
 import os
 import re
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+
+from speechrepro.core.inputs import SETTLED_SECONDS
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,9 +51,26 @@ def main(folder):
     print(f"start-up and imports: {imports + idle:.0f} of {cpu:.0f} CPU s, {(imports + idle) / cpu:.0%} (goal: 25%)")
     for arguments in (["check"], ["search", "results/demo", "f020-00", "speaker=same", "pitch=higher"]):
         print(f"speechrepro {arguments[0]}: {speechrepro(*arguments, folder=folder)[0]:.2f} s")
-    print(f"the report alone: {speechrepro('run', 'demo', '--forcerun', 'report_page', folder=folder)[0]:.1f} s")
+    print(f"the report alone: {speechrepro('report', folder=folder)[0]:.1f} s")
     costs = pd.read_csv(folder / "results/demo/tables/resources.csv")
     print(costs.sort_values("seconds", ascending=False).round(1).to_string(index=False))
+    large_checkpoints(folder)
+
+
+def large_checkpoints(folder):
+    """whisper-small in a folder of one's own, with 9 GB more of weights beside it, which are hashed too."""
+    own = shutil.copytree(folder / "downloads/openai--whisper-small", folder / "own")
+    for number in range(9):
+        (own / f"epoch-{number}.bin").write_bytes(np.random.default_rng(number).bytes(1 << 20) * 1000)
+    (folder / "own.yaml").write_text(
+        "results: own-results\ntranscription: {sheet: demo, demo_recordings: 1, models: [own]}"
+    )
+    gigabytes = sum(file.stat().st_size for file in own.iterdir()) / 1e9
+    time.sleep(SETTLED_SECONDS)
+    first = speechrepro("run", "own.yaml", "-n", folder=folder)[0]
+    speechrepro("run", "own.yaml", folder=folder)
+    idle = speechrepro("run", "own.yaml", folder=folder)[0]
+    print(f"with {gigabytes:.0f} GB of checkpoints: a first dry run {first:.1f} s, a rerun {idle:.1f} s (goal: 5 s)")
 
 
 if __name__ == "__main__":
