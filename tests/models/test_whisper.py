@@ -1,8 +1,11 @@
+import shutil
+
 import numba
 import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from whisper.audio import N_SAMPLES, log_mel_spectrogram
@@ -173,3 +176,14 @@ def test_the_engines_agree_on_the_english_only_and_large_v3_layouts(tmp_path, ba
     expected = dict(load_engine("openai", tmp_path, CPU, options).transcribe(recordings))
     assert expected["noise"]
     assert dict(FastWhisper(tmp_path, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected
+
+
+def test_the_logits_do_not_depend_on_where_the_weights_lie_in_their_file(tiny, tmp_path):
+    weights, found = load_file(tiny / "model.safetensors"), []
+    for padding in (0, 8, 24):
+        folder = shutil.copytree(tiny, tmp_path / str(padding), ignore=shutil.ignore_patterns("*.safetensors"))
+        save_file(weights, folder / "model.safetensors", {"format": "pt", "note": "x" * padding})
+        network = load_engine("fast", folder, CPU, SPANISH).network
+        with torch.inference_mode():
+            found += network.decode([Step(network.encode(log_mel(noise(2), 80)[:, :3000]), 0, [50258], 1)])
+    assert all(torch.equal(found[0], logits) for logits in found[1:])

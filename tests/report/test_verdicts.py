@@ -212,10 +212,10 @@ def test_a_percent_sign_follows_the_figures_unit_and_a_doubtful_scale_is_refused
     publish(run, "mine,pitch,higher,auroc,85.2", header="corpus,attribute,state,metric,value")
     with pytest.raises(InputError, match=r"mine\.csv, row 2: `value` 85\.2 is not a fraction"):
         run.figures()
-    publish(run, "rte,dev,mine,accuracy,0.563")
+    publish(run, "rte,dev,mine,accuracy,0.563", "rte,dev,mine,f1,55")
     with pytest.raises(InputError, match=r"row 2: `value` 0\.563 may be a fraction.* write 56\.3, or 0\.563%"):
         run.figures()
-    for rows in (["cola,dev,mine,mcc,0.9%"], ["cola,dev,mine,mcc,0.9", "rte,dev,mine,accuracy,56.3"]):
+    for rows in (["cola,dev,mine,mcc,0.9%"], ["cola,dev,mine,mcc,0.9", "cola,dev,other,mcc,29.6"]):
         publish(run, *rows)
         assert run.figures().loc["cola dev mine mcc", "published"] == 0.9
 
@@ -238,3 +238,12 @@ def test_a_match_that_chance_would_make_too_says_so(run, task, metric, chance, o
     assert (figure["verdict"], figure["chance_would_match"], "match too" in figure["reason"]) == ("match", loose, loose)
     line = line_of(run, "speechglue")
     assert ("chance would match 1 of them" in line, line.startswith("Reproduces")) == (loose, not loose)
+
+
+def test_a_table_may_be_typed_as_the_paper_prints_it(run):
+    add_score(run, "sst2", "fbank", 50.0)
+    rows = ["SST-2,validation,FBANK,Acc,56.3", "SST-2,dev,Chance,accuracy,50.9", "STS-B,dev,FBANK,Pearson,-"]
+    shipped = len(run.figures())
+    publish(run, *rows)
+    assert len(run.figures()) == shipped + 1
+    assert run.figures().loc["sst2 dev fbank accuracy", "verdict"] == "differs"

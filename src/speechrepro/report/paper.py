@@ -113,6 +113,7 @@ class Paper:
       keys: the key columns of each result table that has published figures. Such a table has a `value`.
       numeric_keys: the key columns that hold numbers, so that 0.50 is 0.5.
       cased_keys: those that hold the user's own names. The others are read in lower case.
+      spellings: the tables' names for other ways to write a key, which are given in lower case without separators.
       unit(figure): PERCENT for a score, POINTS for a difference of such, or FRACTION. It says what `5%` means.
       checks_data(figure): whether it describes the data, as a count does. Such a figure is not a result of the paper.
     Their verdicts:
@@ -132,6 +133,7 @@ class Paper:
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     numeric_keys: Collection[str] = ()
     cased_keys: Collection[str] = ()
+    spellings: Mapping[str, str] = field(default_factory=dict)
     unit: Callable[[Row], str] = lambda figure: ""
     checks_data: Callable[[Row], bool] = lambda figure: False
     departures: Callable[[Row, Results], str] | None = None

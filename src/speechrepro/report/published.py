@@ -13,6 +13,7 @@ from speechrepro.report.paper import FRACTION, NOT_RUN, PERCENT, POINTS, Paper, 
 from speechrepro.report.results import Results
 
 OPTIONAL = ["ci_low", "ci_high", "source"]
+NOT_REPORTED = ("-", "–", "—")  # as papers mark a cell that they leave empty
 JOINED = ["figure", "published", "published_low", "published_high", "verdict"]
 
 
@@ -34,17 +35,18 @@ def read_published(files: Iterable[PathLike], papers: Sequence[Paper]) -> list[R
     in_every_table = [key for key in columns if all(key in paper.keys[name] for name, paper in tables.items())]
     figures: list[Row] = []
     problems = Problems()
-    places: dict[tuple[str, str], str] = {}
+    places: dict[tuple[str, str], tuple[str, Row]] = {}
     for file in files:
         with problems.gather():
             table = read_table(file, [*in_every_table, "value"], columns + OPTIONAL)
             name = _result_table(table, tables)
             rows = _figures(table, tables[name], name)
-            for row, figure in rows["figure"].items():
-                if (name, figure) in places:
-                    table.complain(row, f"repeats the figure in {places[name, figure]}")
-                places.setdefault((name, figure), f"{file}, row {row}")
-            figures += rows.to_dict("records")
+            for row, figure in zip(rows.index, rows.to_dict("records"), strict=True):
+                place, first = places.setdefault((name, figure["figure"]), (f"{file}, row {row}", figure))
+                if first is figure:
+                    figures.append(figure)
+                elif first["value"] != figure["value"]:
+                    table.complain(row, f"repeats the figure in {place}, with another value")
             table.check()
     problems.check()
     return figures
@@ -62,12 +64,14 @@ def _result_table(table: Table, tables: dict[str, Paper]) -> str:
 
 def _figures(table: Table, paper: Paper, name: str) -> pd.DataFrame:
     table.frame = table.frame.reindex(columns=[*paper.keys[name], "value", *OPTIONAL], fill_value="")
+    table.frame = table.frame[~table.frame["value"].isin(NOT_REPORTED)]
     rows = pd.DataFrame({"study": paper.name, "table": name, "source": table.frame["source"].str.lower()})
     for key in paper.keys[name]:
         if key in paper.numeric_keys:
             rows[key] = ["" if pd.isna(number) else f"{number:g}" for number in table.numbers(key)]
         else:
-            rows[key] = table.frame[key] if key in paper.cased_keys else table.frame[key].str.lower()
+            typed = table.frame[key] if key in paper.cased_keys else table.frame[key].str.lower()
+            rows[key] = [paper.spellings.get(_plain(name), name) for name in typed]
     units = pd.Series([paper.unit(row) for row in rows.to_dict("records")], rows.index)
     for column in ("value", "ci_low", "ci_high"):
         rows[column] = _in_units(table, column, units)
@@ -80,10 +84,11 @@ def _in_units(table: Table, column: str, units: pd.Series) -> pd.Series:
     values, has_sign = table.numbers(column, required=column == "value"), table.frame[column].str.endswith("%")
     values = values.mask(has_sign & units.isin([PERCENT, POINTS]), (100 * values).round(10))
     scores = values[(units == PERCENT) & values.notna()]
-    if scores.abs().le(1).all():
-        for row in scores.index[~has_sign[scores.index] & (scores != 0)]:
-            cause = f"may be a fraction, and scores are in percent; write {100 * scores[row]:g}, or {scores[row]:g}%"
-            table.complain(row, f"`{column}` {scores[row]:g} {cause}")
+    metrics = table.frame.get("metric", units)[scores.index].str.lower()
+    all_small = scores.abs().groupby(metrics).transform("max") <= 1
+    for row in scores.index[all_small & ~has_sign[scores.index] & (scores != 0)]:
+        cause = f"may be a fraction, and scores are in percent; write {100 * scores[row]:g}, or {scores[row]:g}%"
+        table.complain(row, f"`{column}` {scores[row]:g} {cause}")
     for row in values.index[(units == FRACTION) & (values > 1)]:
         table.complain(row, f"`{column}` {values[row]:g} is not a fraction; write {values[row]:g}% if it is in percent")
     return values
@@ -94,7 +99,7 @@ def as_the_run_spells(figures: Sequence[Row], results: Results, paper: Paper) ->
     taken, spelled = {(figure["table"], figure["figure"]) for figure in figures}, []
     for figure in figures:
         table, new = figure["table"], dict(figure)
-        for key in set(paper.keys[table]) & set(paper.cased_keys) if table in results else ():
+        for key in set(paper.keys[table]) - set(paper.numeric_keys) if table in results else ():
             names = results.read(table, paper.keys[table])[key].unique()
             if len(fitting := [name for name in names if _plain(name) == _plain(figure[key])]) == 1:
                 new[key] = fitting[0]
@@ -106,7 +111,7 @@ def as_the_run_spells(figures: Sequence[Row], results: Results, paper: Paper) ->
 
 
 def _plain(name: str) -> str:
-    return fold(name.replace("-", " "))
+    return fold(name).replace("-", "").replace("_", "")
 
 
 def named_rows(results: Results, paper: Paper, table: str) -> pd.DataFrame:

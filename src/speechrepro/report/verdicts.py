@@ -86,7 +86,7 @@ def _what_is_missing(figure: Row, paper: Paper, results: Results) -> str:
         names, rows = rows[key].unique(), rows[rows[key] == figure[key]]
         if rows.empty:
             break
-    close = difflib.get_close_matches(figure[key], names, 1, 0.75) if key in paper.cased_keys else []
+    close = difflib.get_close_matches(figure[key], names, 1, 0.75) if key not in paper.numeric_keys else []
     hint = paper.remarks.get(figure[key], f"; is it {close[0]}?" if close else "")
     return f"the run has no {key.replace('_', ' ')} {figure[key] or '(empty)'}{hint}"
 

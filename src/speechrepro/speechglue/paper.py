@@ -42,6 +42,9 @@ DEVIATIONS = (
     "The authors gave text models no attention mask; here padding is masked.",
     "The authors checked the speech with a trained CTC probe; here Whisper does.",
 )
+SPELLINGS = {name: name for name in (*OFFICIAL, "chance")} | {"acc": "accuracy", "matthews": "mcc"}
+SPELLINGS |= {"validation": "dev", "val": "dev", "matched": "dev_matched", "mismatched": "dev_mismatched"}
+SPELLINGS |= {"validationmatched": "dev_matched", "validationmismatched": "dev_mismatched"}
 # In points. docs/verdicts.md gives the reasons.
 CHANCE_ROUNDING, LEAST_TOLERANCE = 0.05, 1.0
 FEWEST_EXAMPLES = 20  # a bootstrap over fewer says little
@@ -164,6 +167,7 @@ PAPER = Paper(
     "SpeechGLUE",
     keys={"speechglue": ["task", "split", "system", "metric"]},
     cased_keys=["system"],
+    spellings=SPELLINGS,
     unit=lambda figure: PERCENT,
     checks_data=lambda figure: figure["system"].lower() == "chance",
     tolerance=tolerance,

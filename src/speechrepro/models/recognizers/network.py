@@ -105,7 +105,8 @@ class Network:
         self, dimensions: ModelDimensions, weights: dict[str, Tensor], device: torch.device, arithmetic: Arithmetic
     ) -> None:
         def get(name: str) -> Tensor:
-            return weights[name].to(device, arithmetic.dtype)
+            # A mapped tensor lies wherever its file put it, and a product's rounding follows its alignment.
+            return weights[name].to(device, arithmetic.dtype, copy=True)
 
         def block(prefix: str) -> Block:
             def own(name: str) -> Tensor:
