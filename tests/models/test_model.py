@@ -10,8 +10,9 @@ import pytest
 import torch
 import transformers
 
-from speechrepro.core.downloads import marker_path
+from speechrepro.core.downloads import marker_path, record_path
 from speechrepro.core.errors import InputError
+from speechrepro.core.files import write_json
 from speechrepro.core.fingerprint import PACKAGE, Source
 from speechrepro.core.jobs import key_of
 from speechrepro.models.encoders import ENCODERS, FBANK, arithmetic, check_layer, find_encoder, load_encoder
@@ -73,6 +74,7 @@ def test_a_downloaded_model_is_read_and_checked_like_a_folder(inputs):
     files = find_encoder(name, inputs).files
     write(files.path, num_hidden_layers=2, hidden_size=8)
     marker_path(files.source, inputs.downloads).touch()
+    write_json({"revision": "abc", "sha256": {}}, record_path(files.source, inputs.downloads))
     model = find_encoder(name, inputs)
     assert (model.layers, model.width) == (3, 8)
     with pytest.raises(InputError, match="no layer 3; this model has layers 0 to 2"):

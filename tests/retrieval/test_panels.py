@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
-from speechrepro.core.downloads import local_folder, marker_path
+from speechrepro.core.downloads import local_folder, marker_path, record_path
 from speechrepro.core.errors import InputError
+from speechrepro.core.files import write_json
 from speechrepro.models.encoders import ecapa
 from speechrepro.retrieval.paper import (
     LIBRITTS_AUDIO,
@@ -92,6 +94,7 @@ def test_libritts_p_is_read_from_where_its_downloads_land(layouts, plan, panel_o
     assert plan({"format": "libritts_p"}).panel is None
     for source in (LIBRITTS_METADATA, LIBRITTS_EXCLUDED, *LIBRITTS_AUDIO):
         marker_path(source, "downloads").touch()
+        write_json({"sha256": {}}, record_path(source, "downloads"))
     assert panel_of({"format": "libritts_p"}).utterance.tolist() == expected
 
 
@@ -166,7 +169,7 @@ def test_planning_knows_ecapa_in_a_folder(plan, tmp_path, monkeypatch):
     parts = {name: f"!new:{kind}" for name, kind in ecapa.PARTS.items()}
     parts["mean_var_norm"] += " {norm_type: sentence}"
     (folder / "hyperparams.yaml").write_text("".join(f"{name}: {value}\n" for name, value in parts.items()))
-    (folder / "embedding_model.ckpt").touch()
+    torch.save({"weight": torch.zeros(1)}, folder / "embedding_model.ckpt")
     given = {"format": "demo", "speaker_encoder": {"model": str(folder)}}
     assert "speechbrain" in plan(given).models["speaker"].missing_packages[0]
     given["speaker_encoder"]["layer"] = 2

@@ -11,6 +11,7 @@ from speechrepro.core.audio import write_wav
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import file_sha256
 from speechrepro.core.outputs import read_output
+from speechrepro.models.weights import weight_files
 from speechrepro.report.results import Results
 from speechrepro.transcription import decoding
 from speechrepro.transcription.report import section
@@ -18,7 +19,8 @@ from speechrepro.transcription.report import section
 SCORE = {"transcription_score": 1}
 BOTH = {"transcription_decode": 1, **SCORE}
 MEDIUM = {"model_type": "whisper", "vocab_size": 51865, "d_model": 1024, "encoder_layers": 24, "decoder_layers": 24}
-MEDIUM |= {"encoder_attention_heads": 16, "decoder_attention_heads": 16}
+MEDIUM |= {"encoder_attention_heads": 16, "decoder_attention_heads": 16, "num_mel_bins": 80}
+MEDIUM |= {"encoder_ffn_dim": 4096, "decoder_ffn_dim": 4096, "max_source_positions": 1500, "max_target_positions": 448}
 
 
 class Recognizer:
@@ -42,6 +44,8 @@ def recognizer(monkeypatch):
     counter = Recognizer()
     monkeypatch.setattr(decoding, "load_recognizer", counter.load)
     monkeypatch.setattr(decoding, "arithmetic", lambda *_: counter.arithmetic)
+    # Its weights are a few words of text. tests/models/test_folders.py checks real ones.
+    monkeypatch.setattr("speechrepro.models.recognizers.check_folders", lambda folder, *_: weight_files(folder))
     return counter
 
 
@@ -220,7 +224,7 @@ def test_a_folder_is_sized_by_its_config_and_an_unknown_hub_name_as_the_largest(
     [
         ({"model_type": "wavlm"}, "needs a Whisper config"),
         ({"vocab_size": 51864}, "English-only"),
-        ({"vocab_size": 51900}, "51,900 tokens"),
+        ({"vocab_size": 51000}, "51,000 tokens"),
         ({"decoder_attention_heads": 8}, "heads"),
         ({"language": "yue"}, "large-v3"),
         ({"files": {}}, "no model.safetensors"),
