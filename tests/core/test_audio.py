@@ -1,4 +1,5 @@
 import io
+import re
 
 import av
 import numpy as np
@@ -172,6 +173,9 @@ ID3V1 = b"TAG" + b"title".ljust(125, b"\0")
 MP3, BARE_MP3 = encoded("mp3", "libmp3lame"), encoded("mp3", "libmp3lame", write_xing="0")
 WAV, FLAC, OPUS = encoded("wav", "pcm_s16le"), encoded("flac", "flac"), encoded("ogg", "libopus")
 VOICE, SILENCE = voice(), 0 * voice()
+LIVE = encoded("webm", "libopus", live="1")
+# A browser leaves the size of each cluster unknown too.
+BROWSER = re.sub(rb"(?s)(\x1f\x43\xb6\x75)(?:[\x40-\x7f].|[\x20-\x3f]..)", b"\\1\x01" + b"\xff" * 7, LIVE)
 VIDEOS = [("matroska", "libopus"), ("mp4", "aac"), ("avi", "libmp3lame"), ("asf", "libmp3lame"), ("flv", "aac")]
 ORDINARY = {
     "mp3 padded with zeros": MP3 + bytes(3000),
@@ -195,6 +199,10 @@ ORDINARY = {
     "opus with a tag": OPUS + ID3V1,
     "aac with a tag": encoded("adts", "aac") + ID3V1,
     "webm from a pipe": encoded("webm", "libopus", file=Pipe()),
+    "live webm": LIVE,
+    "live webm with a tag": LIVE + ID3V1,
+    "live webm padded with zeros": LIVE + bytes(3000),
+    "webm from a browser": BROWSER,
     "transport stream": encoded("mpegts", "aac", video_seconds=5),
     "program stream": encoded("mpeg", "mp2"),
     "avi from a pipe": encoded("avi", "pcm_s16le", file=Pipe()),
@@ -228,6 +236,10 @@ REFUSED = {
     "mp3 whose download left zeros": (cut(MP3).ljust(len(MP3), b"\0"), "cut off"),
     **{f"{name} video": (cut(encoded(name, "libmp3lame", video_seconds=3)), "cut off") for name in ("avi", "asf")},
     "mkv video": (cut(encoded("matroska", "flac", video_seconds=3)), "cut off"),
+    "live webm": (cut(LIVE), "cut off"),
+    "live webm in a cluster's name": (LIVE + b"\x1f\x43", "cut off"),
+    "webm from a browser": (cut(BROWSER), "cut off"),
+    "live mkv video": (cut(encoded("matroska", "flac", video_seconds=3, live="1")), "cut off"),
     "transport stream": (cut(ORDINARY["transport stream"]), "cut off"),
     "program stream": (cut(ORDINARY["program stream"]), "cut off"),
     "short wav header": (sized(WAV, b"data", 32000), "goes on after the 1.0 s"),

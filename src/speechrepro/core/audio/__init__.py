@@ -123,4 +123,4 @@ class Recording:
 
 def check_recording(path: PathLike, files: FileCache) -> Recording:
     """Raises if it is missing, empty, damaged, cut off or too long. A sound file is not read again until it changes."""
-    return Recording(files.file(path), files.get(path, "whole_seconds", _measure))
+    return Recording(files.file(path), files.get(path, "checked_seconds", _measure))

@@ -10,6 +10,7 @@ from typing import cast
 
 import av
 
+from speechrepro.core.audio.matroska import ends_inside_an_element
 from speechrepro.core.audio.packets import MP3_SYNC, decode, open_track, sound_packets
 from speechrepro.core.errors import InputError
 
@@ -109,6 +110,8 @@ def _ends_early(path: Path, track: av.AudioStream, found: Contents) -> bool:
     if kind in NO_LENGTH:
         return found.ends_broken or (kind == "mpegts" and all(path.stat().st_size % size for size in (188, 192, 204)))
     if kind == "ogg" and not _ends_with_whole_page(_tail(path, LARGEST_OGG_PAGE)):
+        return True
+    if kind == "matroska,webm" and ends_inside_an_element(path):
         return True
     missing = _declared_seconds(path, track, found) - found.end
     if kind == "mp3" and missing < -SLACK_SECONDS:  # no count of frames, or that of the first of joined files
