@@ -18,8 +18,8 @@ from speechrepro.transcription.text import culture_share, normalise, read_spelli
 CASES = Path(__file__).parents[3] / "shared/cases/scoring.csv"
 
 
-def errors_and_words(language, lyrics, heard):
-    words = jiwer.process_words(*normalise_pair(what_is_sung(lyrics), heard, language))
+def errors_and_words(language, lyrics, heard, detected=None):
+    words = jiwer.process_words(*normalise_pair(what_is_sung(lyrics), heard, language, detected))
     return words.substitutions + words.deletions + words.insertions, len(words.references[0])
 
 
@@ -63,6 +63,21 @@ def test_the_shared_cases():
 def test_digits_are_no_error_against_any_reading_of_them(language, words, digits):
     assert errors_and_words(language, words, digits) == (0, len(normalise(words, language).split()))
     assert errors_and_words(language, digits, words) == (0, len(normalise(digits, language).split()))
+    for lyrics, heard in ((words, digits), (digits, words), (digits, digits)):
+        assert errors_and_words("es", lyrics, heard, language) == (0, len(normalise(lyrics, "es").split()))
+
+
+@pytest.mark.parametrize("detected", LANGUAGES)
+def test_the_detected_language_has_no_say_in_the_word_count(detected):
+    lyrics = "Tengo 21 años y 500 noches sin dormir"
+    assert errors_and_words("es", lyrics, lyrics, detected) == (0, 8)
+    assert errors_and_words("es", lyrics, "tengo veintiún años y quinientas noches sin dormir", detected) == (0, 8)
+    assert errors_and_words("es", "el 20% & 1984", "ฉัน", detected) == (10, 10)
+
+
+def test_a_wrong_number_counts_in_a_detected_language():
+    assert errors_and_words("es", "j'ai 21 ans", "j'ai 30 ans", "fr") == (1, 3)
+    assert errors_and_words("es", "la 1re fois", "la 1ère fois", "fr")[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -125,6 +140,16 @@ def test_real_errors_count_and_no_others(language, lyrics, heard, expected):
         "[Script Info]\nTitle: x\n[Events]\nDialogue: 0,0:00:01.00,0:00:02.00,A,,0,0,0,,{\\k20}ay, qué pena\\Ntengo yo",
         '<?xml version="1.0"?><tt xmlns="x"><head>t</head><body><p begin="1s">ay qué pena<br/>tengo yo</p></body></tt>',
         "0:12\nay qué pena\n0:15\ntengo yo",
+        "ay qué pena\ntengo yo\nWriter(s): Paul Simon\nLyrics powered by www.example.org",
+        "Título: Pena\nLetra y música: Alguien\nay qué pena\ntengo yo\n© 1979 Alguien",
+        "Capo 2\nIntro: Am G F E\nay qué pena\nG C D\ntengo yo",
+        "Cejilla en el traste 3\nLam  Sol  Fa  Mi\nay qué pena\nRem Mi7\ntengo\nSol\nyo",
+        "[Intro] G C D\ne|--0--2--|\n| Am | G |\n[Lam]ay qué pe[Sol]na\nDO   SOL7\ntengo yo",
+        "I\nay qué pena\n\nII\ntengo yo",
+        "ay qué\n\nII.\npena\n\nIII.\n\ntengo yo",
+        "1\nay qué pena\n\n2\ntengo yo",
+        "(upbeat music)\nay qué pena (sighs)\n(sighs)\n*crowd cheering*\ntengo yo",
+        "[Applaudissements]\n[upbeat music]\nay qué pena\n[música flamenca]\ntengo yo [soft music]\n[eerie music]",
         "0:12 ay qué pena\n0:15 tengo yo",
         "[00:01.000 --> 00:02.000] ay qué pena\n[00:02.000 --> 00:04.000] tengo yo",
     ],
@@ -145,6 +170,14 @@ def test_markup_is_not_sung(lyrics):
         ("5:30 y mi 4 x 4\nsigue", "cinco treinta y mi cuatro x cuatro sigue"),
         ("dos veces te vi <<mi niña>>\n(repite mi nombre)", "dos veces te vi mi niña repite mi nombre"),
         ("[Instrumental]", ""),
+        ("la lune (ter)\nay *2\nfin", "la lune la lune la lune ay ay fin"),
+        ("ay pena (bis)\ntengo (bis)\nyo (x3)", "ay pena ay pena tengo tengo yo yo yo"),
+        ("Do Re Mi\nA B C\neasy as 1 2 3", "do re mi a b c easy as uno dos tres"),
+        ("Am G\nLa La La\nSi\nte quiero", "la la la si te quiero"),
+        ("Intro: La La La\nSim\nI\nlove you", "la la la sim i love you"),
+        ("1\n2\n3\nya", "uno dos tres ya"),
+        ("sweet music\n(sweet music)\nshe sighs (sighs)", "sweet music sweet music she sighs sighs"),
+        ("Dime: ven\nY me dijo:\nYou might also like me", "dime ven y me dijo you might also like me"),
     ],
 )
 def test_repeats_are_written_out_and_sung_words_stay(lyrics, sung):
@@ -168,11 +201,49 @@ def test_repeats_are_written_out_and_sung_words_stay(lyrics, sung):
         "ay pena (2)",
         "|: ay pena :|",
         "[Camarón]\nay pena",
+        "ay pena\n(Repeat and fade)",
+        "ay pena\n(Repeat till fade out)",
+        "ay pena\n\n(Au refrain)",
+        "ay pena\n\nAl estribillo",
+        "ay pena\n(D.C. al fine)",
+        "quero te ter (ter)",
+        "ay (bis)\npena\ntengo (bis)",
+        "ay\nAm G\npena (x2)",
     ],
 )
 def test_lyrics_of_unsure_meaning_are_refused(lyrics):
     with pytest.raises(InputError, match=r"write|round brackets"):
         what_is_sung(lyrics)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "12 ContributorsTranslationsEspañolHello Lyrics",
+        "You might also like",
+        "You might also likeI was wondering",
+        "25Embed",
+        "JUAN:",
+        ">> SPEAKER 1: ay",
+        "Juan: ay\nMaría: olé",
+        "Música: Alguien",
+        "Paroles : au clair de la lune",
+        "G C D",
+        "Do   Sol   Fa",
+        "Intro: Do Sol Fa",
+        "Lam Sol\nLa La La",
+        "(eerie music)",
+        "I\nlove\nI\nyou\nII",
+    ],
+)
+def test_a_line_that_may_or_may_not_be_sung_is_refused(line):
+    with pytest.raises(InputError, match="delete"):
+        what_is_sung(f"{line}\nay pena")
+
+
+def test_a_credit_does_not_take_the_lyrics_on_its_line_with_it():
+    with pytest.raises(InputError, match="only line"):
+        what_is_sung("Writer(s): Paul Simon hello darkness")
 
 
 PIECES = st.sampled_from([*"0129.,:%$€&- º海", "1984", "un ", "uno ", "dos ", "st", "one ", "hundred "])

@@ -176,6 +176,31 @@ def test_lyrics_may_lie_in_a_file(typed, tmp_path, name, encoding):
     assert sheet.lyric_files == [FileCache(tmp_path).file(file)]
 
 
+@pytest.mark.parametrize("cell", ["?", "N/A", "unknown", "TODO", "-", "¿?", "tbd", "[inaudible]", "sin letra", "a.txt"])
+def test_a_placeholder_is_not_lyrics(typed, tmp_path, cell):
+    (tmp_path / "a.txt").write_text("TODO\n")
+    (problem,) = problems(typed(f"file_name,transcription\na.wav,{cell}\nb.wav,todo!\nc.wav,\n"))
+    assert problem.startswith("row 2: ") and "placeholder" in problem
+
+
+@pytest.mark.parametrize(("letters", "sexes"), [("MF", ["male", "female"]), ("mh", ["female", "male"])])
+def test_the_other_letter_tells_what_m_means(sheet_file, letters, sexes):
+    assert list(read(sheet_file(*({"sex": letter} for letter in letters))).features["sex"]) == sexes
+
+
+@pytest.mark.parametrize("letters", ["M", "MHF"])
+def test_an_m_of_unsure_meaning_is_refused(sheet_file, letters):
+    (problem,) = problems(sheet_file(*({"sex": letter} for letter in letters)))
+    assert "male or mujer" in problem
+
+
+@pytest.mark.parametrize("lyrics", ['"Ven", me dijo', '"Ven", me dijo, "ven acá"', '"Ay" y "olé" y ya'])
+def test_a_cell_between_tabs_may_begin_with_a_quotation(typed, lyrics):
+    quoted = '"ay\n""Ven"", dijo\n""ya"""'
+    sheet = read(typed(f"file_name\ttranscription\tpalo\na.wav\t{lyrics}\tx\nb.wav\t{quoted}\tx\nc.wav\t{lyrics}"))
+    assert list(sheet.songs["transcription"]) == [lyrics, 'ay\n"Ven", dijo\n"ya"', lyrics]
+
+
 def test_the_collected_cases(shared):
     folder = shared / "cases/sheets"
     assert "corazón niña" in read(folder / "mac-roman.csv").songs["transcription"].iloc[0]

@@ -1,6 +1,7 @@
 """What is sung, from lyrics as people paste them: with times, subtitle markup, section headers and repeat marks."""
 
 import html
+import itertools
 import unicodedata
 
 import pandas as pd
@@ -8,6 +9,22 @@ import regex
 
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike
+from speechrepro.transcription.chords import without_chords
+from speechrepro.transcription.marks import (
+    BRACKETS,
+    CREDIT,
+    EVERYDAY_LABEL,
+    LABEL,
+    LABELS,
+    MAYBE_SOUND,
+    NOISE,
+    REFRAIN,
+    REPEAT,
+    SOUND,
+    SPEAKER,
+    VAGUE_REPEAT,
+)
+from speechrepro.transcription.pages import without_page
 from speechrepro.transcription.text import INVISIBLE, split_words, without_accents
 
 TIME = r"(?:\d+:)?\d{1,3}:[0-5]\d(?:[.,:]\d{1,3})?"
@@ -30,50 +47,9 @@ TAG = regex.compile(
 ENTITY = regex.compile(r"&#?\w+;")
 STAMP = regex.compile(rf"\[({TIME})(?: *[-–] *{TIME})?\]|\(({TIME})\)")
 LEADING_TIME = regex.compile(rf"^{TIME}(?: *[-–] *{TIME})?\s", regex.MULTILINE)
-STANZA_NUMBER = regex.compile(r"^(\d\d?)[.)] +(?=[\p{L}¡¿])", regex.MULTILINE)
-_CHORD = r"[A-G][#b]?(?:m|maj|min|dim|aug|sus|add)?\d*(?:/[A-G][#b]?)?"
-CHORD = regex.compile(rf"\[{_CHORD}\]|^(?![AE ]+$)(?:{_CHORD}(?: +|$))+$", regex.MULTILINE)  # A and E alone may be sung
 # YouTube's automatic captions time each word of a line, and then show that line again in the next two cues.
 ROLLING = regex.compile(rf"^([^<\n]+)<{TIME}><c>.*\n+.*-->.*\n\1", regex.MULTILINE)
 
-# All without accents. The names of parts that come back, whose header may stand for their words.
-REFRAINS = "chorus|refrain|estribillo|refrao|ritornello|refrein|tornada|припев|nakarat|副歌|サビ|후렴"
-# Words that nobody sings alone in brackets, and words that somebody might.
-LABELS = (
-    f"{REFRAINS}|verse|intro|outro|interlude|instrumental|estrofa|estrofe|strofa|strophe|couplet|interludio|falseta"
-    "|introduccion|inaudible|unintelligible|ininteligible|applause|aplausos|куплет|主歌|间奏|間奏|前奏"
-    "|(?:guitar|piano|drum|sax|bass) solo|solo de (?:guitarra|piano)"
-)
-EVERYDAY_LABELS = (
-    "coro|coros|hook|bridge|puente|ponte|pont|verso|solo|break|drop|coda|final|end|ending|fin|part|parte|spoken|hablado"
-    "|music|musica|musique|musik|guitar|guitarra|palmas|jaleo|jaleos|risas|laughter|laughs|silence|silencio|pausa"
-    "|letra|copla|tercio|salida|remate|cierre|rap|skit|vocalizing|humming|fade out"
-)
-_LABEL = (
-    r"(?:\d+\w{{0,2}} )?(?:(?:pre|post|pos|final|last|first|second|third) ?)?"
-    r"(?:{})(?: ?\d+| [ivx]+| [a-c]| one| two| three| four| final| break)?"
-)
-LABEL, EVERYDAY_LABEL, REFRAIN = (
-    regex.compile(_LABEL.format(each)) for each in (LABELS, EVERYDAY_LABELS, f"{REFRAINS}|coro|hook")
-)
-CREDIT = regex.compile(r"(?:letra de|lyrics|paroles de|songtext zu|testo di|produced by) .+")
-BRACKETS = regex.compile(
-    r"\[[^\[\]\n]*\]|\([^()\n]*\)|\{[^{}\n]*\}|【[^【】\n]*】|（[^（）\n]*）|<[^<>\n]*>|\*[^*\n]+\*"
-)
-
-_COUNT = r"(?:[x×] ?(?P<count>[1-9]\d?)|(?P<count>[1-9]\d?) ?[x×])"
-_TIMES = r"(?:veces|times|vezes|fois|volte|mal)"
-REPEAT = regex.compile(
-    rf"[(\[{{（] ?(?:{_COUNT}|(?P<count>[1-9]\d?) {_TIMES}|bis)\.? ?[)\]}}）]|(?<!\w|\d ){_COUNT}(?!\w| \d)",
-    regex.IGNORECASE,
-)
-VAGUE_REPEAT = regex.compile(
-    rf"(?:[(\[{{] ?|^(?=.* ))(?:repeat|repetir|(?:se )?repite)"
-    rf"(?: (?:el|la|the|all|todo|last|line|to|until|fade|twice|{_TIMES}|[x×]?\d+x?|{LABELS}|{EVERYDAY_LABELS}))*"
-    rf"\.? ?(?:[)\]}}]|:?$)|[(\[](?:twice|(?:dos|tres|two|three) {_TIMES}|bis \w+)[)\]]"
-    r"|^bis\W*$|\([2-9]\)$|\|:|:\||[𝄆𝄇]|(?<!\S)//\w.*//",
-    regex.IGNORECASE,
-)
 LONGEST_LINE = 12  # words; a longer one is probably several, pasted without their breaks
 
 
@@ -90,7 +66,9 @@ def sung_lyrics(cells: pd.Series, path: PathLike) -> list[str]:
 
 
 def what_is_sung(lyrics: str) -> str:
-    lines = _in_time_order(_without_markup(lyrics).split("\n"))
+    text = "\n".join(_in_time_order(_without_markup(lyrics).split("\n")))
+    lines = [line.strip() for line in without_chords(without_page(text)).split("\n")]
+    _refuse_speakers(lines)
     kinds = [_header(line, lines[number - 1] if number else "") for number, line in enumerate(lines)]
     sung = []
     for number, (line, header) in enumerate(zip(lines, kinds, strict=True)):
@@ -98,7 +76,9 @@ def what_is_sung(lyrics: str) -> str:
             raise _unsure_repeat(vague[0])
         if header is None:
             is_inside = [0 <= n < len(lines) and bool(lines[n]) and kinds[n] is None for n in (number - 1, number + 1)]
-            sung.append(_repeated(_without_labels(line), ends_a_stanza=is_inside == [True, False]))
+            above = itertools.takewhile(lambda n: lines[n] and kinds[n] is None, range(number - 1, -1, -1))
+            is_unsure = is_inside == [True, False] and not all(REPEAT.search(lines[n]) for n in above)
+            sung.append(_repeated(_without_labels(line), may_mean_the_stanza=is_unsure))
         elif REPEAT.search(line):
             raise _unsure_repeat(line)
         elif REFRAIN.fullmatch(header) and _stands_for_words(number, lines, kinds):
@@ -115,9 +95,7 @@ def _without_markup(text: str) -> str:
     text = TAG.sub("", LINE_BREAK.sub("\n", UNSUNG_ELEMENT.sub("", UNSUNG.sub("", text))))
     if len(LEADING_TIME.findall(text)) > max(1, len(list(filter(None, text.split("\n")))) / 2):  # one alone may be sung
         text = LEADING_TIME.sub("", text)
-    if STANZA_NUMBER.findall(text)[:2] == ["1", "2"]:
-        text = STANZA_NUMBER.sub("", text)
-    return ENTITY.sub(lambda entity: html.unescape(entity[0]), CHORD.sub("", text))
+    return ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 
 def _in_time_order(lines: list[str]) -> list[str]:
@@ -144,6 +122,17 @@ def _name(label: str) -> str:
     return _plain(regex.split(r"[:：]| [-–] ", REPEAT.sub("", label))[0])
 
 
+def _refuse_speakers(lines: list[str]) -> None:
+    """A name before a colon is in capitals, or takes turns with another. So may be words that are sung."""
+    led = [match for line in lines if (match := SPEAKER.match(line)) and _header(line, "") is None]
+    led = [match for match in led if not (LABEL.fullmatch(_plain(match[1])) or REFRAIN.fullmatch(_plain(match[1])))]
+    take_turns = len({match[1] for match in led if not match[1].isupper()}) > 1
+    for match in led:
+        stands_out = match[1].isupper() and (" " not in match[1] or not "".join(lines).isupper())
+        if stands_out or take_turns or match[1] in ("Lyrics", "Paroles") or EVERYDAY_LABEL.fullmatch(_plain(match[1])):
+            raise InputError(f"{match[0]!r} may be a label or be sung; delete it, or remove the colon if it is sung")
+
+
 def _header(line: str, previous: str) -> str | None:
     """The name of the part that a line announces, or None if it is sung."""
     is_repeated, line = bool(REPEAT.search(line)), REPEAT.sub("", line).strip()
@@ -152,10 +141,15 @@ def _header(line: str, previous: str) -> str | None:
     if LABEL.fullmatch(name) or (is_repeated and REFRAIN.fullmatch(name)):
         return name
     is_square = bracketed and line[0] in "[【"
-    if EVERYDAY_LABEL.fullmatch(name):
-        is_echo = f" {name} " in f" {_plain(previous)} "
+    previous = BRACKETS.sub(lambda each: "" if SOUND.fullmatch(_name(each[0])) else each[0], previous)
+    is_echo = f" {name} " in f" {_plain(previous)} "
+    if EVERYDAY_LABEL.fullmatch(name) or (bracketed and SOUND.fullmatch(name)):
         is_marked = is_square or line.endswith(":") or name[-1].isdigit() or line.startswith("#")
         return name if is_marked or (bracketed and not is_echo) else None
+    if bracketed and MAYBE_SOUND.fullmatch(name) and (is_square or not is_echo):
+        if is_square:
+            return name
+        raise InputError(f"{line!r} may describe a sound or be sung; delete it, or remove the brackets if it is sung")
     if is_square and name and not VAGUE_REPEAT.search(line):
         if CREDIT.fullmatch(name) or regex.match(rf"(?:{LABELS})\b", name):
             return name
@@ -177,6 +171,8 @@ def _without_labels(line: str) -> str:
     def kept(brackets: regex.Match[str]) -> str:
         name = _name(brackets[0])
         is_label = LABEL.fullmatch(name) or (brackets[0][0] in "[【" and EVERYDAY_LABEL.fullmatch(name))
+        if not is_label and brackets[0] != line and _plain(line).count(name) == 1:  # an echo is sung
+            is_label = (SOUND if " " in name else NOISE).fullmatch(name)
         is_last = not _plain(line[brackets.end() :])
         if is_label and (REPEAT.search(brackets[0]) or (REFRAIN.fullmatch(name) and is_last)):
             raise _unsure_repeat(brackets[0])
@@ -187,15 +183,16 @@ def _without_labels(line: str) -> str:
     return BRACKETS.sub(kept, words if is_led else line)
 
 
-def _repeated(line: str, ends_a_stanza: bool) -> str:
-    """A mark repeats the line that it ends. After a stanza's last line it could as well repeat the stanza."""
+def _repeated(line: str, may_mean_the_stanza: bool) -> str:
+    """A mark repeats the line that it ends. It may mean the stanza if it ends that too, and other lines have none."""
     if not (mark := REPEAT.search(line)):
         return line
     words = line[: mark.start()]
     is_one_line = 0 < len(words.split()) <= LONGEST_LINE and not regex.search(r"[/|.;)] +\w|\) *$", words)
-    if ends_a_stanza or not is_one_line or _plain(line[mark.end() :]):
+    is_echo = _plain(mark[0]) in _plain(words).split()  # ter is a word in Portuguese
+    if may_mean_the_stanza or is_echo or not is_one_line or _plain(line[mark.end() :]):
         raise _unsure_repeat(mark[0])
-    return "\n".join([words] * int(mark["count"] or 2))
+    return "\n".join([words] * int(mark["count"] or (3 if mark["ter"] else 2)))
 
 
 def _unsure_repeat(mark: str) -> InputError:

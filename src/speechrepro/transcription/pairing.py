@@ -32,17 +32,22 @@ class Rewording(NamedTuple):
     against: Sequence[range] = ()
 
 
-def normalise_pair(lyrics: str, transcript: str, language: str) -> tuple[str, str]:
-    """Both as `normalise` gives them, except that digits are no error against any reading of their number."""
-    lyrics, transcript = clean(lyrics, language), clean(transcript, language)
+def normalise_pair(lyrics: str, transcript: str, language: str, detected: str | None = None) -> tuple[str, str]:
+    """Both as `normalise` gives them, except that digits are no error against any reading of their number.
+
+    The language that a model `detected` adds its readings and its letters, but has no say in the lyrics' word count.
+    """
+    detected = detected or language
+    lyrics, transcript = clean(lyrics, detected), clean(transcript, detected)
     # A Chinese word that Whisper invents in a Spanish song is one error, like any other word.
     by_character = is_by_character(lyrics) or language in UNSPACED_LANGUAGES
 
-    def read(text: str, other: str) -> tuple[list[str], list[Numeral]]:
-        spoken = spoken_numbers(split_words(other), language) if NUMERAL.search(text) else {}
-        return _read(text, language, spoken, by_character)
+    def read(text: str, other: str, *languages: str) -> tuple[list[str], list[Numeral]]:
+        words = split_words(other) if NUMERAL.search(text) else []
+        return _read(text, {each: spoken_numbers(words, each) for each in dict.fromkeys(languages)}, by_character)
 
-    (sung, in_lyrics), (heard, in_transcript) = read(lyrics, transcript), read(transcript, lyrics)
+    sung, in_lyrics = read(lyrics, transcript, language, detected)
+    heard, in_transcript = read(transcript, lyrics, detected, language)
     known = set(sung)
     rewordings = [
         Rewording(numeral.start, numeral.end, words)
@@ -54,12 +59,13 @@ def normalise_pair(lyrics: str, transcript: str, language: str) -> tuple[str, st
     return " ".join(sung), " ".join(_reworded(sung, heard, rewordings))
 
 
-def _read(text: str, language: str, spoken: Spoken, by_character: bool) -> tuple[list[str], list[Numeral]]:
+def _read(text: str, spoken: dict[str, Spoken], by_character: bool) -> tuple[list[str], list[Numeral]]:
+    """`spoken` is by language. The first of them gives the usual readings."""
     words, numerals, position = [], [], 0
     for match in NUMERAL.finditer(text):
         words += split_words(text[position : match.start()], by_character)
-        said = dict.fromkeys(readings(match, language, spoken))
-        usual, *others = dict.fromkeys(tuple(split_words(clean(each, language), by_character)) for each in said)
+        said = dict.fromkeys(clean(each, code) for code in spoken for each in readings(match, code, spoken[code]))
+        usual, *others = dict.fromkeys(tuple(split_words(each, by_character)) for each in said)
         numerals.append(Numeral(len(words), len(words) + len(usual), others))
         words += usual
         position = match.end()

@@ -21,12 +21,16 @@ LABELS = "quejios_labels"
 REQUIRED = ("file_name", "transcription")
 OPTIONAL = ("description", "AQ", *PARTS["AQ"], "CSl", "IB", *PARTS["IB"], "palo", "quejios", LABELS, "region", "sex")
 SEXES = {
-    "male": ("male", "man", "hombre", "masculino"),
-    "female": ("female", "woman", "mujer", "femenino"),
+    "male": ("male", "man", "hombre", "masculino", "h"),
+    "female": ("female", "woman", "mujer", "femenino", "f"),
     "mix": ("mix", "mixed", "mixto"),
 }
 LYRIC_FILE = r"(?i)[^\n]*\S\.(txt|text|lrc|srt|vtt|ass|ssa|sbv|lab|md)"
 NOT_LYRICS = r"(?i)[^\n]*\S\.(docx?|odt|rtf|pdf|pages|html?|json|xml|ttml|csv|tsv|textgrid|eaf)|https?://\S+|#n/[ad]"
+PLACEHOLDER = (
+    r"(?i)[\s?¿!.…_*/–—-]+|[\[(<]?(n/?[ad]|nan|null|none|unknown|desconocid[oa]|inconnue?s?|to ?do|tb[acd]|x{2,}|\?+"
+    r"|pending|pendiente|missing|no lyrics|sin letra|not available|no disponible|inaudible|[ui]nintell?igible)[\])>]?"
+)
 ROUNDING = 0.01
 MAX_RECORDINGS = 50_000
 
@@ -96,6 +100,10 @@ def _read_lyric_files(table: Table, files: FileCache) -> list[Input]:
             table.frame.loc[row, "transcription"] = read_text(path).strip()
         except InputError as error:
             table.complain(row, str(error))
+    for row, cell in table.frame["transcription"].items():
+        if re.fullmatch(PLACEHOLDER, cell):
+            remedy = "write the lyrics, leave it empty for an instrumental, or put ! after it if it is all that is sung"
+            table.complain(row, f"`transcription` is the placeholder {cell!r}; {remedy}")
     return read
 
 
@@ -165,9 +173,13 @@ def _levels(cells: pd.Series) -> pd.Series:
 
 def _sex(table: Table) -> pd.Series:
     cells = table.frame["sex"]
-    sexes = cells.map(fold).map({alias: sex for sex, aliases in SEXES.items() for alias in aliases})
+    folded, meanings = cells.map(fold), {alias: sex for sex, aliases in SEXES.items() for alias in aliases}
+    if len(letters := {"f", "h"} & set(folded)) == 1:  # M is male beside F, and mujer beside H
+        meanings["m"] = "male" if "f" in letters else "female"
+    sexes = folded.map(meanings)
     for row, cell in cells[sexes.isna() & ~cells.str.lower().isin(UNKNOWN)].items():
-        table.complain(row, f"`sex` is {cell!r}; write male, female or mix")
+        doubt = ", which may be male or mujer" if folded[row] == "m" else ""
+        table.complain(row, f"`sex` is {cell!r}{doubt}; write male, female or mix")
     return sexes.astype("str")
 
 

@@ -77,22 +77,21 @@ def analyse(
 ) -> dict[str, pd.DataFrame]:
     """`transcripts` has a hypothesis for each model, condition and sha256. `conditions` gives each one's unit.
 
-    A recording is scored in the `language` that its original was decoded in, where `transcripts` has that.
+    Numbers may also be read in the `language` that a recording's original was decoded in, where `transcripts` has that.
     """
     songs, features = sheet.songs, sheet.features.copy()
     lyrics = [what_is_sung(text) for text in songs["transcription"]]
     models = list(transcripts["model"].unique())
     languages = _languages(transcripts, songs["sha256"], language)
     if listed:
-        commonest = [Counter(each).most_common(1)[0][0] for each in zip(*languages.values(), strict=True)]
-        references = map(normalise, lyrics, commonest)
+        references = (normalise(text, language) for text in lyrics)
         features["CSl"] = features["CSl"].fillna(pd.Series([culture_share(r, listed) for r in references], songs.index))
     heard = transcripts.set_index(["model", "condition", "sha256"])["hypothesis"].to_dict()
     counts, recordings = {}, []
     alignments: Alignments = {}
     for model, condition in progress([(m, c) for m in models for c in conditions], "scoring"):
         written = [heard[model, condition, sha256] for sha256 in songs["sha256"]]
-        pairs = list(map(normalise_pair, lyrics, written, languages[model]))
+        pairs = list(map(normalise_pair, lyrics, written, [language] * len(lyrics), languages[model]))
         counted, chunks = zip(*(compare(*pair, spellings, listed) for pair in pairs), strict=True)
         counts[model, condition] = pd.DataFrame(counted, songs.index)
         if condition == ORIGINAL:
@@ -167,7 +166,7 @@ def _provenance(
         "language": "detected for each recording" if study["detect_language"] else language,
         **{name.replace("_", " "): str(decoding[name]) for name in sorted(decoding)},
         "voice activity detection": "off",
-        "numbers": _number_rules(sorted(set(recordings["language"]))),
+        "numbers": _number_rules(sorted({language, *recordings["language"]})),
         "scored by": " and ".join(sorted(set(recordings.loc[recordings["words"] > 0, "scored_by"]))) or "word",
         "spelling table": study["spellings"] or "the shipped one",
         "spelling table sha256": files["spellings"].identity,

@@ -20,6 +20,8 @@ SEPARATORS = ",;\t|"
 BLOCK_ROWS = 20_000
 
 AUDIO_NAME = re.compile(r"\S\.(wav|flac|mp3|mp4|m4a|aac|ogg|opus|aiff?|webm|mkv|wma|sph)\W*$", re.IGNORECASE)
+# A cell in quotes, or else (group 1) one that only begins with a quotation, as in: "Ven", me dijo
+TAB_CELL = re.compile(r'(?<![^\t\n]) *+(?:"(?:[^"]++|"")*+"(?![^\t\n])|((?:"[^"\t\n]++"[^"\t\n]*+)++)(?![^\t\n]))')
 
 # Each row's cells, and the text that they were cut from, which a workbook lacks.
 Rows = Iterator[tuple[list[str], str]]
@@ -83,6 +85,8 @@ def _dialects(path: Path) -> Iterator[tuple[str, Rows]]:
         mark = re.escape(separator)
         padded = rf'((?:^|{mark}) *+"(?:[^"]++|"")*+") *+(?={mark}|$)'
         tidy = re.sub(padded, r"\1", text, flags=re.MULTILINE) if '" ' in text else text
+        if separator == "\t" and '"' in tidy:
+            tidy = TAB_CELL.sub(lambda cell: '"' + cell[1].replace('"', '""') + '"' if cell[1] else cell[0], tidy)
         yield separator, _records(tidy, separator)
 
 
