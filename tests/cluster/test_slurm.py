@@ -143,7 +143,7 @@ def test_coqui_speaks_in_its_env(finished, root, tmp_path):
 def test_ecapa_agrees_with_speechbrain_in_its_env(finished, root, tmp_path):
     python = python_with("speechbrain")
     subprocess.run([python, "-m", "pip", "install", "--quiet", "--target", tmp_path, "pytest"], check=True)
-    command = [python, "-m", "pytest", "-q", "--noconftest", root / "tests/models/test_ecapa.py"]
+    command = [python, "-m", "pytest", "-q", "--confcutdir", root / "tests/models", root / "tests/models/test_ecapa.py"]
     env = os.environ | {"PYTHONPATH": f"{root / 'src'}:{tmp_path}"}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

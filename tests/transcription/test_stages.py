@@ -29,8 +29,12 @@ def demo(lab):
     return lab.make(lab.plan("transcription").tables.inputs["demo"])
 
 
-def test_the_demo_hears_its_verses_and_says_that_they_are_synthetic(lab):
-    cer = lab.tables["recordings"].query("file_name == 'verse-01.wav'").set_index("condition")["cer"]
+def test_the_demo_hears_its_verses_and_says_that_they_are_synthetic(lab, make_lab, tmp_path):
+    greedy = make_lab(tmp_path, ["transcription"])  # whisper-tiny doubts this accent, and then samples at random
+    greedy.config |= {"store": str(lab.results / "store")}
+    greedy.config["transcription"]["decoding"] = {"temperatures": [0]}
+    recordings = read_output(greedy.run("transcription") / "tables/recordings.csv")
+    cer = recordings.query("file_name == 'verse-01.wav'").set_index("condition")["cer"]
     assert cer["original"] < min(50, cer["white_noise:10"])
     assert section(lab.tables).synthetic
     assert lab.tables["transcription_effects"]["note"].str.startswith("too few recordings").all()
