@@ -9,7 +9,6 @@ import regex
 
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike
-from speechrepro.transcription.chords import without_chords
 from speechrepro.transcription.marks import (
     BRACKETS,
     CREDIT,
@@ -23,8 +22,9 @@ from speechrepro.transcription.marks import (
     SOUND,
     SPEAKER,
     VAGUE_REPEAT,
+    without_chords,
+    without_page,
 )
-from speechrepro.transcription.pages import without_page
 from speechrepro.transcription.text import INVISIBLE, split_words, without_accents
 
 TIME = r"(?:\d+:)?\d{1,3}:[0-5]\d(?:[.,:]\d{1,3})?"

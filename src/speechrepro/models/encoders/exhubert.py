@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import transformers
 
-from speechrepro.models.adapters import has_adapter, merge_adapter
 from speechrepro.models.encoders.batching import product_type
 from speechrepro.models.encoders.wav2vec import Block, Wav2VecEncoder
+from speechrepro.models.folders import has_adapter, merge_adapter
 from speechrepro.models.kernels.dense import Dense
 from speechrepro.models.layouts import exhubert_layout, exhubert_settings, without_heads
 from speechrepro.models.model import Model, read_settings

@@ -12,9 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from speechrepro.core.audio import SAMPLE_RATE
 from speechrepro.core.errors import InputError
-from speechrepro.models.adapters import has_adapter, merge_adapter
 from speechrepro.models.encoders.batching import product_type, run_batch, spans
 from speechrepro.models.encoders.checks import tokenizer_folder
+from speechrepro.models.folders import has_adapter, merge_adapter
 from speechrepro.models.layouts import BUFFERS, encoder_layout, without_heads
 from speechrepro.models.model import WHISPER_FRAMES_PER_SECOND, WHISPER_SECONDS, Model, read_settings
 from speechrepro.models.weights import read_weights, weight_files

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from whisper.model import ModelDimensions
 
-from speechrepro.models.adapters import has_adapter, merge_adapter
+from speechrepro.models.folders import has_adapter, merge_adapter
 from speechrepro.models.layouts import WHISPER_OUTPUT, whisper_layout, without_heads
 from speechrepro.models.recognizers import PARTS, read_whisper_settings
 from speechrepro.models.recognizers.vocabulary import ENGLISH_ONLY, WITH_CANTONESE, added_words
