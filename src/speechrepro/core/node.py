@@ -66,3 +66,10 @@ def environment() -> dict[str, str]:
     for package in (package for module, package in PACKAGES.items() if module in sys.modules):
         found[package] = next((each.version for each in distributions(name=package)), "unknown")
     return found
+
+
+def peak_megabytes() -> float:
+    """This process's own, or 0 where the system does not say. getrusage would count that of the parent too."""
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(peak[1]) / 1024 if peak else 0

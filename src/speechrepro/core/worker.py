@@ -2,7 +2,6 @@
 
 import gc
 import io
-import resource
 import secrets
 import shutil
 import sys
@@ -22,7 +21,7 @@ from speechrepro.core.fingerprint import PACKAGE, Source
 from speechrepro.core.inputs import FileCache
 from speechrepro.core.items import Item, Locations, hashed, write_items
 from speechrepro.core.jobs import Job, each_job
-from speechrepro.core.node import environment, limit_threads, pick_device
+from speechrepro.core.node import environment, limit_threads, peak_megabytes, pick_device
 from speechrepro.core.store import Stores, in_turn
 
 if TYPE_CHECKING:
@@ -146,8 +145,8 @@ class Work:
             with self.files:
                 job.stage.code.load()(self, **job.settings, **job.hints)
             self.check()
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
-            made = {"job": repr(job), "seconds": time.monotonic() - started, "peak_mb": peak, "ran with": environment()}
+            made = {"job": repr(job), "seconds": time.monotonic() - started}
+            made |= {"peak_mb": peak_megabytes(), "ran with": environment()}
             self.stores.result(job).commit(self.output, made | self._record)
         finally:
             shutil.rmtree(self.output, ignore_errors=True)
