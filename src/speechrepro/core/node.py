@@ -13,12 +13,15 @@ from threadpoolctl import threadpool_limits
 from speechrepro.core.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
 
 # Module, and the package that it comes from.
 PACKAGES = {name: name for name in ("av", "jiwer", "numba", "numpy", "onnxruntime", "pandas", "scipy", "speechbrain")}
 PACKAGES |= {"torch": "torch", "transformers": "transformers", "whisper": "openai-whisper"}
 PACKAGES |= {"piper": "piper-tts", "sklearn": "scikit-learn", "TTS": "coqui-tts"}
+# Whose sizes and kernels each type of device takes. A test sets "cpu" to "cuda" to run a GPU's code on the CPU.
+SIZED_AS = {"cpu": "cpu", "cuda": "cuda", "meta": "cuda"}
 
 
 def was_given_gpu() -> bool:
@@ -43,6 +46,19 @@ def pick_device(setting: str) -> "torch.device":
         else f"torch {torch.__version__} is a CPU-only build; install a CUDA build"
     )
     raise InputError(f"{asked}, but {cause}, or set `device: cpu` to run without one.")
+
+
+def sized_as(device: "torch.device") -> str:
+    """`cpu` or `cuda`: this device's key in a table of sizes."""
+    return SIZED_AS[device.type]
+
+
+def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
+    """A copy that the host does not wait for. On the CPU, the tensor shares the array's memory."""
+    import torch
+
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def limit_threads(threads: int) -> None:

@@ -28,6 +28,7 @@ from speechrepro.models.model import (
 if TYPE_CHECKING:
     import torch
 
+    from speechrepro.models.encoders.batching import Packed
     from speechrepro.models.kernels.dense import Dense
 
 # Each is called with (model, device, last_layer, dense), and gives an Encoder.
@@ -49,6 +50,9 @@ FBANK = Model(None, "fbank", name="fbank", code=(ENCODERS.code("fbank"),), layer
 class Encoder(Protocol):
     layers: int
     width: int
+
+    def encode_packed(self, examples: Sequence[Any]) -> Packed:
+        """The examples end to end. Values that are not finite are passed on, for the caller to find later."""
 
     def encode(self, examples: Sequence[Any]) -> list[torch.Tensor]:
         """Float32 [layers, frames, width] on the encoder's device for each example, whatever its batch.

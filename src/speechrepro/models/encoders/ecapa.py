@@ -20,6 +20,8 @@ from speechrepro.models.weights import read_shapes
 if TYPE_CHECKING:
     import torch
 
+    from speechrepro.models.encoders.batching import Packed
+
 SETTINGS, WEIGHTS = ECAPA_FILES = "hyperparams.yaml", "embedding_model.ckpt"
 PARTS = {
     "compute_features": "speechbrain.lobes.features.Fbank",
@@ -83,6 +85,11 @@ class EcapaEncoder:
             raise InputError(f"{folder / WEIGHTS}: these are not this ECAPA-TDNN's weights: {cause}") from error
         self.width: int = self._network.fc.conv.out_channels
         torch.backends.cudnn.allow_tf32 = False  # on by default, and not float32
+
+    def encode_packed(self, examples: Sequence[Any]) -> Packed:
+        from speechrepro.models.encoders.batching import Packed
+
+        return Packed.of(self.encode(examples))
 
     def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
         import torch

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from speechrepro.core.audio import SAMPLE_RATE
+from speechrepro.models.encoders.batching import Packed
 from speechrepro.models.model import Model
 
 BANDS, WINDOW, HOP, FFT_SIZE = 80, 400, 160, 512
@@ -33,6 +34,9 @@ class Fbank:
         bins = _mel(torch.fft.rfftfreq(FFT_SIZE, 1 / SAMPLE_RATE))
         self._triangles = (1 - (bins[:, None] - centres).abs() / spacing).clamp(min=0).to(device)
         self._povey = torch.hann_window(WINDOW, periodic=False, device=device) ** 0.85
+
+    def encode_packed(self, examples: Sequence[np.ndarray]) -> Packed:
+        return Packed.of(self.encode(examples))
 
     def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
         return [self._features(wave)[None] for wave in waves]

@@ -12,7 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from speechrepro.core.audio import SAMPLE_RATE
 from speechrepro.core.errors import InputError
-from speechrepro.models.encoders.batching import product_type, run_batch, spans
+from speechrepro.core.node import sized_as
+from speechrepro.models.encoders.batching import Packed, product_type, run_batch, spans
 from speechrepro.models.encoders.checks import tokenizer_folder
 from speechrepro.models.folders import has_adapter, merge_adapter
 from speechrepro.models.layouts import BUFFERS, encoder_layout, without_heads
@@ -87,16 +88,19 @@ class WhisperEncoder:
         self._encoder.to(device)
         self._log_mel = transformers.WhisperFeatureExtractor(network.config.num_mel_bins)
 
+    def encode_packed(self, examples: Sequence[Any]) -> Packed:
+        return Packed.of(self.encode(examples))
+
     def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
         windows = [[wave[start : start + WINDOW] for start in range(0, max(len(wave), 1), WINDOW)] for wave in waves]
         flat = [window for own in windows for window in own]
-        batches = spans([1] * len(flat), WINDOWS_PER_BATCH[self._device.type])
+        batches = spans([1] * len(flat), WINDOWS_PER_BATCH[sized_as(self._device)])
         states = (state for batch in batches for state in run_batch(self._forward, flat[batch], self._dtype))
         return [torch.cat([next(states) for _ in own], dim=1) for own in windows]
 
     def _forward(self, windows: Sequence[np.ndarray], dtype: torch.dtype) -> list[torch.Tensor]:
         mel = self._log_mel(list(windows), sampling_rate=SAMPLE_RATE, do_normalize=self._normalize, return_tensors="pt")
-        with torch.autocast(self._device.type, dtype, enabled=dtype != torch.float32):
+        with torch.autocast("cuda" if self._device.type == "cuda" else "cpu", dtype, enabled=dtype != torch.float32):
             hidden = self._encoder(mel.input_features.to(self._device), output_hidden_states=True).hidden_states
         frames = [max(1, math.ceil(len(window) / HOP)) for window in windows]
         return [
@@ -125,12 +129,15 @@ class TextEncoder:
         padding = getattr(getattr(self._network, "embeddings", None), "padding_idx", -1)
         self._limit = min(self._tokenizer.model_max_length, config.max_position_embeddings - padding - 1)
 
+    def encode_packed(self, examples: Sequence[Any]) -> Packed:
+        return Packed.of(self.encode(examples))
+
     def encode(self, texts: Sequence[Sequence[str]]) -> list[torch.Tensor]:
         """Float32 [layers, tokens, width] for each example, special tokens included."""
         tokens = [self._tokenizer(*text, truncation=True, max_length=self._limit)["input_ids"] for text in texts]
         order = sorted(range(len(tokens)), key=lambda index: len(tokens[index]))  # like lengths need little padding
         states: dict[int, torch.Tensor] = {}
-        for span in spans([len(tokens[index]) for index in order], TOKENS_PER_BATCH[self._device.type]):
+        for span in spans([len(tokens[index]) for index in order], TOKENS_PER_BATCH[sized_as(self._device)]):
             batch = [tokens[index] for index in order[span]]
             states.update(zip(order[span], run_batch(self._forward, batch, self._dtype), strict=True))
         return [states[index] for index in range(len(tokens))]
@@ -139,7 +146,7 @@ class TextEncoder:
         rows = [torch.tensor(tokens) for tokens in batch]
         ids = pad_sequence(rows, batch_first=True, padding_value=self._tokenizer.pad_token_id or 0)
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
-        with torch.autocast(self._device.type, dtype, enabled=dtype != torch.float32):
+        with torch.autocast("cuda" if self._device.type == "cuda" else "cpu", dtype, enabled=dtype != torch.float32):
             output = self._network(
                 ids.to(self._device), attention_mask=mask.to(self._device), output_hidden_states=True
             )

@@ -13,7 +13,8 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 
 from speechrepro.core.audio import SAMPLE_RATE
-from speechrepro.models.encoders.batching import product_type, run_batch, spans
+from speechrepro.core.node import sized_as
+from speechrepro.models.encoders.batching import Packed, product_type, run_batch, spans
 from speechrepro.models.encoders.pretrained import load_pretrained
 from speechrepro.models.kernels.dense import Dense
 from speechrepro.models.model import Model
@@ -155,12 +156,15 @@ class Wav2VecEncoder:
         for module in list(network.modules()):
             if parametrize.is_parametrized(module):  # Otherwise the weight norm is recomputed on every call.
                 parametrize.remove_parametrizations(module, "weight")
-        self._front = FrontEnd(network.feature_extractor, FRAMES_PER_TILE[device.type], dense)
+        self._front = FrontEnd(network.feature_extractor, FRAMES_PER_TILE[sized_as(device)], dense)
         heads = config.num_attention_heads
         self._blocks = [Block(layer, heads, self._norm_first, dense) for layer in network.encoder.layers]
 
+    def encode_packed(self, examples: Sequence[Any]) -> Packed:
+        return Packed.of(self.encode(examples))
+
     def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        batches = spans([len(wave) for wave in waves], SECONDS_PER_BATCH[self._device.type] * SAMPLE_RATE)
+        batches = spans([len(wave) for wave in waves], SECONDS_PER_BATCH[sized_as(self._device)] * SAMPLE_RATE)
         return [states for batch in batches for states in run_batch(self._forward, waves[batch], self._dtype)]
 
     def _forward(self, waves: Sequence[np.ndarray], dtype: torch.dtype) -> list[torch.Tensor]:

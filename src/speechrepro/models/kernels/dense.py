@@ -5,6 +5,8 @@ import os
 import torch
 from torch.nn import functional
 
+from speechrepro.core.node import sized_as
+
 # oneDNN keeps a kernel and its buffers for each shape. Lengths seldom repeat, so the default 1,024 waste a gigabyte.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
@@ -14,7 +16,7 @@ Norm = tuple[torch.Tensor, torch.Tensor]  # a layer norm's gain and bias
 
 def uses_onednn(device: torch.device) -> bool:
     # torch's default CPU product goes to MKL, which runs at half of oneDNN's rate on AMD processors.
-    return device.type == "cpu" and torch.backends.mkldnn.is_available()
+    return sized_as(device) == "cpu" and torch.backends.mkldnn.is_available()
 
 
 def linear(
