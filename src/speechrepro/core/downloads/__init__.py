@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from speechrepro.core.errors import InputError
@@ -33,12 +33,17 @@ class Hub:
 
 @dataclass(frozen=True)
 class Url:
-    """One file, kept under the last part of its address, or one archive, unpacked. `checksum` is `algorithm:hex`."""
+    """One file, kept under the last part of its address, or one archive, unpacked. `checksum` is `algorithm:hex`.
+
+    `size` and `unpacked_size` are rough counts of the bytes to fetch and to unpack, or 0 if they are not known.
+    """
 
     name: str
     url: str
     checksum: str | None = None
     unpack: bool = False
+    size: float = field(default=0, compare=False)
+    unpacked_size: float = field(default=0, compare=False)
 
     @property
     def origin(self) -> str:
@@ -81,6 +86,11 @@ def model_source(
 
 def local_folder(source: Source, downloads: PathLike) -> Path:
     return Path(source.path) if isinstance(source, Folder) else Path(downloads) / source.name
+
+
+def staging_folder(source: Hub | Url, downloads: PathLike) -> Path:
+    """Where a file lies until it is whole and checked."""
+    return Path(downloads) / f".{source.name}.partial"
 
 
 def record_path(source: Hub | Url, downloads: PathLike) -> Path:

@@ -15,7 +15,7 @@ from filelock import FileLock
 from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import HTTPError
 
-from speechrepro.core.downloads import Hub, Url, damaged_files, local_folder, marker_path, record_path
+from speechrepro.core.downloads import Hub, Url, damaged_files, local_folder, marker_path, record_path, staging_folder
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike, file_hash, file_sha256, read_json, write_json, write_text
 from speechrepro.core.progress import progress
@@ -52,7 +52,7 @@ def download(source: Hub | Url, downloads: PathLike) -> None:
             seen = _from_hub(source, folder, first["revision"] if first else source.revision)
             _hold_to_record(seen, first, record)
         else:
-            file = _from_url(source, folder.with_name(f".{folder.name}.partial"))
+            file = _from_url(source, staging_folder(source, downloads))
             seen = {"origin": source.origin, "revision": None, "sha256": {file.name: file_sha256(file)}}
             try:
                 _hold_to_checksum(source, file)
