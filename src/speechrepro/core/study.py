@@ -1,7 +1,7 @@
 """The contract between a study and the workflow: `plan_study(context)` in its plan.py returns a `Plan`."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,9 @@ class Plan:
 
     `left_out`, `missing_programs` and `missing_packages` have one line for each lack, saying how to mend it. The conda
     envs bring the packages. `basis` says what the jobs' costs rest on.
+
+    If jobs fail, the study is marked as failed as a whole, unless it has `can_score`. That is given the inputs of
+    `tables` with None for each that is lost, and says whether its stage can make tables of the rest.
     """
 
     tables: Job | None
@@ -29,6 +32,7 @@ class Plan:
     speech_hours: float = 0
     download_bytes: float = 0
     basis: str = ""
+    can_score: Callable[[Mapping[str, Any]], bool] | None = None
 
 
 class Context:

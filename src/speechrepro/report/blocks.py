@@ -10,10 +10,11 @@ from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from speechrepro.report.failed import FAILED, is_failed
+from speechrepro.report.headlines import UNDEFINED
 from speechrepro.report.paper import NOT_RUN, Paper
 from speechrepro.report.results import Results
 
-UNDEFINED = "undefined"
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 STYLE: dict[Any, Any] = {
@@ -38,6 +39,9 @@ class Cell:
     text: str
     aside: str = ""
     verdict: str = ""
+
+
+FAILED_CELL = Cell(FAILED, verdict=FAILED)
 
 
 @dataclass(frozen=True)
@@ -121,19 +125,25 @@ def listing(title: str, frame: pd.DataFrame, caption: str = "", labels: int = 99
 
 
 def with_intervals(rows: pd.DataFrame, digits: int = 1) -> list[Cell]:
-    return [Cell(number(row.value, digits), interval(row.ci_low, row.ci_high, digits)) for row in rows.itertuples()]
+    cells = [Cell(number(row.value, digits), interval(row.ci_low, row.ci_high, digits)) for row in rows.itertuples()]
+    return or_failed(rows, cells)
+
+
+def or_failed(rows: pd.DataFrame, cells: Iterable[Cell]) -> list[Cell]:
+    """Each row's cell, unless the row has failed."""
+    return [FAILED_CELL if failed else cell for failed, cell in zip(is_failed(rows), cells, strict=True)]
 
 
 def with_cells(rows: pd.DataFrame, digits: int = 1) -> pd.DataFrame:
     """Add a `cell` to rows from `with_published`. Its aside is the published figure, or else the interval."""
 
-    def cell(row: Any) -> Cell:
+    def cell(row: Any, ours: Cell) -> Cell:
         if math.isnan(row.published):
-            return Cell(number(row.value, digits), interval(row.ci_low, row.ci_high, digits))
-        ours = NOT_RUN if row.verdict == NOT_RUN else number(row.value, digits)
-        return Cell(ours, f"paper {number(row.published, digits)}", row.verdict)
+            return ours
+        text = NOT_RUN if row.verdict == NOT_RUN else ours.text
+        return Cell(text, f"paper {number(row.published, digits)}", row.verdict)
 
-    return rows.assign(cell=[cell(row) for row in rows.itertuples()])
+    return rows.assign(cell=list(map(cell, rows.itertuples(), with_intervals(rows, digits))))
 
 
 def panels(count: int, most_columns: int = 3, share_y: bool = False) -> tuple[Figure, list[Axes]]:

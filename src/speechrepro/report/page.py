@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from speechrepro.core.files import atomic, write_text
 from speechrepro.report.blocks import STYLE, Block, Cell, Plot, Section, Tabular, interval, listing, number
+from speechrepro.report.failed import FAILED, count_jobs, failures_of
 from speechrepro.report.paper import CLAIM_VERDICTS, DIFFERS, FIGURE_VERDICTS, Paper
 from speechrepro.report.results import Results
 from speechrepro.report.verdicts import answer, results_and_checks, verdicts_of
@@ -39,12 +40,14 @@ def write_report(
         synthetic = [study.title for study in studies if study.synthetic]
         verdicts = Section("verdicts", "Verdicts", "", list(_verdict_blocks(results, papers)), bool(synthetic))
         provenance = Section("provenance", "Provenance", "", list(_provenance_blocks(results, papers)))
-        for section in (verdicts, *studies):
+        failures = _failures(failures_of(results))
+        for section in (failures, verdicts, *studies):
             _export(section, folder / "figures", folder / "latex")
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
         environment.filters["svg"] = _as_data_address
         html = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
             cards=[_card(results, paper) for paper in papers],
+            failures=failures,
             verdicts=verdicts,
             studies=studies,
             provenance=provenance,
@@ -55,6 +58,14 @@ def write_report(
     write_text(html, folder / "report.html")
 
 
+def _failures(rows: pd.DataFrame) -> Section:
+    """It has no block after a whole run."""
+    caption = f"What they would have given is marked {FAILED}. Logs are under the results folder."
+    table = Tabular("Failed jobs", ["job", "cause", "lost", "log"], [], caption, "failures", labels=4)
+    table.rows.extend(rows[["job", "cause", "cost", "log"]].to_numpy().tolist())
+    return Section("failures", "Failures", count_jobs(rows), [table] if table.rows else [])
+
+
 def _card(results: Results, paper: Paper) -> dict[str, object]:
     def counted(rows: pd.DataFrame, verdicts: Sequence[str]) -> dict[str, int]:
         return {verdict: count for verdict in verdicts if (count := int((rows["verdict"] == verdict).sum()))}
@@ -63,7 +74,8 @@ def _card(results: Results, paper: Paper) -> dict[str, object]:
     figures, checks = results_and_checks(figures, paper)
     counts = {"Results": counted(figures, FIGURE_VERDICTS), "Checks of the data": counted(checks, FIGURE_VERDICTS)}
     counts["Claims"] = counted(claims, CLAIM_VERDICTS)
-    return {"title": paper.title, "answer": answer(results, paper), "counts": counts}
+    failed = not failures_of(results, paper.name).empty
+    return {"title": paper.title, "answer": answer(results, paper), "counts": counts, "failed": failed}
 
 
 def _verdict_blocks(results: Results, papers: Sequence[Paper]) -> Iterator[Block]:

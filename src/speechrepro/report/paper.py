@@ -10,10 +10,13 @@ from typing import Any
 
 import pandas as pd
 
+from speechrepro.report.failed import FAILED
 from speechrepro.report.results import Results
 
-MATCH, DIFFERS, NOT_COMPARABLE, NOT_RUN = FIGURE_VERDICTS = ("match", "differs", "not comparable", "not run")
-HOLDS, FAILS, UNDECIDED = CLAIM_VERDICTS = ("holds", "fails", "undecided")
+MATCH, DIFFERS, NOT_COMPARABLE, NOT_RUN = "match", "differs", "not comparable", "not run"
+HOLDS, FAILS, UNDECIDED = "holds", "fails", "undecided"
+FIGURE_VERDICTS = (MATCH, DIFFERS, FAILED, NOT_COMPARABLE, NOT_RUN)
+CLAIM_VERDICTS = (HOLDS, FAILS, FAILED, UNDECIDED)
 PERCENT, POINTS, FRACTION = "percent", "points", "fraction"
 MOST_DEPARTURES_NAMED = 3
 
@@ -76,7 +79,7 @@ class Finding:
     """A claim's measure, with its 95% interval, on the part of a run that `scope` names.
 
     `departures` is from `describe_departures`, and a `note` is shown in its place. For a claim that the run could not
-    measure, give no `value`, and say why in `departures`.
+    measure, give no `value`, and say why in `departures`. It has `failed` if that is because a job did.
     """
 
     claim: Claim
@@ -86,9 +89,12 @@ class Finding:
     ci_high: float = math.nan
     departures: str = ""
     note: str = ""
+    failed: bool = False
 
     @property
     def verdict(self) -> str:
+        if self.failed:
+            return FAILED
         above, below = self.ci_low > self.claim.bound, self.ci_high < self.claim.bound
         if not (above or below):
             return UNDECIDED
@@ -126,6 +132,8 @@ class Paper:
       remarks: text, with its punctuation, to follow a stage or a missing key that a reason ends with, by that name.
     Claims:
       claims, findings(results): what the paper claims, and what a run measured of that.
+    The end of a run:
+      headlines(results): a few lines with the main scores.
     """
 
     name: str
@@ -145,6 +153,7 @@ class Paper:
     remarks: Mapping[str, str] = field(default_factory=dict)
     claims: Sequence[Claim] = ()
     findings: Callable[[Results], Iterable[Finding]] = lambda results: ()
+    headlines: Callable[[Results], Iterable[str]] = lambda results: ()
 
     def departures_of(self, figure: Row, results: Results) -> str:
         if self.departures:

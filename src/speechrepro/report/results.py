@@ -11,7 +11,7 @@ from speechrepro.core.outputs import read_output
 # Names that users choose, and keys, stay text even when they look like numbers.
 TEXT_COLUMNS = """
     attribute attributes budget composer condition corpus degradation feature figure file_name hypothesis input item
-    level model note positive_weight reason reference scope setting stage system task unit
+    level model note positive_weight reason reference scope setting stage status system task unit
 """.split()  # noqa: SIM905
 TEXT_IN = {"provenance": ["value"], "departures": ["used", "paper"]}
 

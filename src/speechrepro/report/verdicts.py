@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +10,37 @@ import pandas as pd
 
 from speechrepro.core.files import PathLike
 from speechrepro.core.outputs import write_table
-from speechrepro.report.paper import DIFFERS, FAILS, MATCH, NOT_COMPARABLE, NOT_RUN, Paper, Row
+from speechrepro.report.failed import FAILED, STATUS, count_jobs, failures_of
+from speechrepro.report.paper import DIFFERS, FAILS, MATCH, NOT_COMPARABLE, NOT_RUN, Finding, Paper, Row
 from speechrepro.report.published import as_the_run_spells, key_columns, named_rows, read_published
 from speechrepro.report.results import Results
 
 FIGURE_COLUMNS = ["study", "figure", "published", "regenerated", "verdict", "reason", "tolerance", "stage"]
 FIGURE_COLUMNS += ["published_low", "published_high", "chance_would_match", "table"]
 CLAIM_COLUMNS = ["study", "claim", "scope", "measure", "value", "ci_low", "ci_high", "verdict", "comparable", "reason"]
+NO_TABLES = "the study failed, and has no tables"
+INCOMPLETE = 2
 
 
 def write_verdicts(results: Results, published: Sequence[PathLike], papers: Sequence[Paper], folder: Path) -> None:
     """Write tables/claims.csv and tables/comparison.csv under `folder`. `published` lists the files of figures."""
-    claims = [row for paper in papers if results.ran(paper.name) for row in _judge_claims(paper, results)]
+    claims = [row for paper in papers for row in _judge_claims(paper, results)]
     write_table(pd.DataFrame(claims, columns=CLAIM_COLUMNS), folder / "tables/claims.csv")
     write_table(_compare(read_published(published, papers), results, papers), folder / "tables/comparison.csv")
 
 
+def _failed_whole(results: Results, paper: Paper) -> bool:
+    return not results.ran(paper.name) and not failures_of(results, paper.name).empty
+
+
+def _findings(paper: Paper, results: Results) -> Iterable[Finding]:
+    if _failed_whole(results, paper):
+        return [Finding(claim, departures=NO_TABLES, failed=True) for claim in paper.claims]
+    return paper.findings(results) if results.ran(paper.name) else ()
+
+
 def _judge_claims(paper: Paper, results: Results) -> Iterator[list[Any]]:
-    for finding in paper.findings(results):
+    for finding in _findings(paper, results):
         claim = finding.claim
         measure = f"{claim.measure} {'<' if claim.below else '>'} {claim.bound:g}"
         measured = [finding.value, finding.ci_low, finding.ci_high]
@@ -57,9 +70,13 @@ def _compare(figures: Sequence[Row], results: Results, papers: Sequence[Paper]) 
 def _judge_figure(figure: Row, ours: Row | None, paper: Paper, results: Results) -> dict[str, Any]:
     second_hand = figure["source"].replace(" ", "-") == "second-hand"
     if ours is None:
+        if _failed_whole(results, paper):
+            return {"verdict": FAILED, "reason": NO_TABLES}
         if second_hand and figure["table"] in results and (nearest := paper.nearest(figure, results)):
             return {"verdict": NOT_COMPARABLE, "reason": f"a second-hand figure; {nearest}"}
         return {"verdict": NOT_RUN, "reason": _what_is_missing(figure, paper, results)}
+    if ours.get(STATUS) == FAILED:
+        return {"verdict": FAILED, "reason": "a job that it needs failed"}
     if reason := "a second-hand figure; indicative only" if second_hand else paper.departures_of(figure, results):
         return {"regenerated": ours["value"], "verdict": NOT_COMPARABLE, "reason": reason}
     if math.isnan(ours["value"]):  # the paper's settings gave no number where the paper has one
@@ -119,17 +136,19 @@ def results_and_checks(figures: pd.DataFrame, paper: Paper) -> tuple[pd.DataFram
 
 
 def answer(results: Results, paper: Paper) -> str:
-    """Whether the study reproduced, in a line. Checks of the data never make it so."""
+    """Whether the study reproduced, in a line. Checks of the data never make it so, and a failed job rules it out."""
+    failures = failures_of(results, paper.name)
     if not results.ran(paper.name):
-        return "Not run"
+        return f"Failed: {count_jobs(failures)}, and nothing could be scored" if len(failures) else "Not run"
     figures, claims = verdicts_of(results, paper)
     figures, checks = results_and_checks(figures, paper)
     off, compared = (checks["verdict"] == DIFFERS).sum(), checks["verdict"].isin([MATCH, DIFFERS]).sum()
-    line = _answer_of_results(figures, claims, paper, data_differs=bool(off))
+    line = _answer_of_results(figures, claims, paper, in_doubt=bool(off or len(failures)))
+    line = f"Incomplete: {count_jobs(failures)}. {line}" if len(failures) else line
     return f"{line}. The data is not the paper's: {off} of {compared} checks of it differ" if off else line
 
 
-def _answer_of_results(figures: pd.DataFrame, claims: pd.DataFrame, paper: Paper, data_differs: bool) -> str:
+def _answer_of_results(figures: pd.DataFrame, claims: pd.DataFrame, paper: Paper, in_doubt: bool) -> str:
     differing, matching = figures[figures["verdict"] == DIFFERS], int((figures["verdict"] == MATCH).sum())
     if len(differing):
         stage = next((stage for stage in paper.stages if stage in set(differing["stage"])), "")
@@ -143,24 +162,30 @@ def _answer_of_results(figures: pd.DataFrame, claims: pd.DataFrame, paper: Paper
         return "No result is comparable with the paper's"
     loose = int(sum(figures.get("chance_would_match", ())))  # tables of the first format lack the column
     remark = f", though chance would match {loose} of them too" if loose else ""
-    if matching < len(figures) or loose == matching or data_differs:
+    if matching < len(figures) or loose == matching or in_doubt:
         return f"{matching} of {len(figures)} figures could be compared, and those match{remark}"
     return f"Reproduces: all {matching} figures match{remark}"
 
 
 def check(results: Results, papers: Sequence[Paper]) -> int:
-    """Print a finished run's verdicts. Return 1 if a comparable figure differs or a comparable claim fails."""
+    """Print a run's verdicts. Return 2 if jobs failed, or else 1 if a comparable figure differs or such a claim fails."""
     for paper in papers:
         figures, claims = verdicts_of(results, paper)
-        if len(figures) or results.ran(paper.name):
+        if len(figures) or results.ran(paper.name) or _failed_whole(results, paper):
             print(f"{paper.title}. {answer(results, paper)}.")
         for row in figures[figures["verdict"].isin([MATCH, DIFFERS])].itertuples():
             line = f"{row.figure}: {row.regenerated:.6g}, published {row.published:g} ({row.reason})"
             print(f"  {row.verdict:<15}{line}{' [a check of the data]' * paper.checks_data(row._asdict())}")
-        rest = figures[figures["verdict"].isin([NOT_COMPARABLE, NOT_RUN])]
+        rest = figures[figures["verdict"].isin([FAILED, NOT_COMPARABLE, NOT_RUN])]
         for (verdict, reason), rows in rest.groupby(["verdict", "reason"], sort=False):
             print(f"  {verdict:<15}{rows['figure'].iloc[0] if len(rows) == 1 else f'{len(rows)} figures'}: {reason}")
         for row in claims.itertuples():
-            unlike = "" if row.comparable else " (not the paper's setting)"
+            unlike = "" if row.comparable or row.verdict == FAILED else " (not the paper's setting)"
             print(f"  {row.verdict:<15}{row.claim} [{row.scope or row.reason}]{unlike}")
+    if len(failures := failures_of(results)):
+        print(f"This is not a whole run: {count_jobs(failures)}.")
+        for row in failures.itertuples():
+            lines = [*row.cause.splitlines(), f"lost: {row.cost}", *([f"log: {row.log}"] if row.log else [])]
+            print(f"  {row.job}", *lines, sep="\n    ")
+        return INCOMPLETE
     return int((results["comparison"]["verdict"] == DIFFERS).any() or _count_against(results["claims"]))
