@@ -23,7 +23,8 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile rules
 
-# Needs root, conda, espeak-ng, and Debian's slurm-wlm and munge.
+# Needs root, micromamba, and Debian's slurm-wlm, slurmdbd, mariadb-server, munge and python3-venv.
+# It keeps conda, the envs (16 GB) and its downloads in /var/cache/speechrepro-tests, or in CLUSTER_TEST_CACHE.
 test-cluster: install
 	$(BIN)/pytest -m cluster tests/cluster
 

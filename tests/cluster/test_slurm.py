@@ -1,150 +1,163 @@
-"""The shipped profile on a real one-node SLURM, with its conda envs, from a launcher that has no torch."""
+"""The shipped profile on a real SLURM with accounting. One disturbed run serves most tests; the last add to it."""
 
-import os
-import re
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
+from copy import deepcopy
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-import yaml
 
 pytestmark = pytest.mark.cluster
 
-HERE = Path(__file__).parent
-# The envs take minutes to build, so runs share them.
-ENVS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "speechrepro", "conda-envs")
-# This cluster has no accounting database, and one small node.
-FLAGS = ["--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"]
-FLAGS += ["--seconds-between-status-checks", "2", "--max-threads", "1", "--conda-prefix", str(ENVS)]
-
-CANCELLED = ["retrieval_select", "speechglue_probe", "speechglue_synthesize", "transcription_decode"]
+GPU_RULES = {"speechglue_encode", "speechglue_probe", "speechglue_recognize", "retrieval_embed", "transcription_decode"}
+TABLES = ("speechglue", "speechglue_layers", "retrieval", "relations", "transcription", "recordings")
+TRAINING, SCORING = "src/speechrepro/speechglue/training.py", "src/speechrepro/transcription/tables.py"
 
 
-class Cluster:
-    def __init__(self, folder, launcher, workflow):
-        self.folder, self.launcher, self.workflow = folder, launcher, workflow
-        self.env = os.environ | {"SLURM_CONF": f"{folder}/slurm.conf", "PATH": f"{folder}/bin:{os.environ['PATH']}"}
+def running(slurm):
+    """Jobs that load torch, and so last long enough to be caught."""
+    return [job for job in slurm.queue().itertuples() if job.state == "RUNNING" and job.rule in GPU_RULES]
 
-    def start(self, *flags, env=None):
-        self.workflow.command()  # writes the config
-        command = [self.launcher / "bin/snakemake", "--profile", "slurm", *FLAGS, "--configfile", "config.yaml", *flags]
-        with (self.workflow.folder / "printed.txt").open("w") as printed:
-            return subprocess.Popen(
-                command, cwd=self.workflow.folder, env=self.env | (env or {}), stdout=printed, stderr=printed
-            )
 
-    def finish(self, process, code=0):
-        ended = process.wait(timeout=2400)
-        printed = (self.workflow.folder / "printed.txt").read_text()
-        assert ended == code, printed[-8000:]
-        return printed
+def at_work(slurm, project, spared):
+    """A job that has opened its log, and whose key is not `spared`."""
+    jobs = (job for job in running(slurm) if job.key not in spared)
+    return next((job for job in jobs if (project.results / f"logs/{job.rule}/{job.key}.log").exists()), None)
 
-    def cancel_one_job_each(self, rules, process):
-        """Cancel each rule's first job as soon as it has opened its log."""
-        waiting = set(rules)
-        while waiting and process.poll() is None:
-            queue = subprocess.check_output(["squeue", "-h", "-t", "R", "-o", "%i %k"], env=self.env, text=True)
-            for job, rule in re.findall(r"(\d+) rule_(\w+?_[a-z]+)", queue):
-                if rule in waiting and any(self.workflow.results.glob(f"logs/{rule}/**/*.log")):
-                    subprocess.run(["scancel", job], env=self.env)
-                    waiting.remove(rule)
-            time.sleep(0.1)
 
-    def jobs(self):
-        fields = (
-            r"JobState=(?P<state>\w+) Partition=(?P<partition>\w+) .*WcKey=gpu:(?P<gpus>\d),rule_(?P<rule>\w+?_[a-z]+)"
-        )
-        return pd.DataFrame(job.groupdict() for job in re.finditer(fields, (self.folder / "jobs.log").read_text()))
+def edit(file, change):
+    file.write_text(change(file.read_text()))
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory, root, make_workflow, copy_project):
-    launcher = tmp_path_factory.mktemp("launcher")
-    subprocess.run([sys.executable, "-m", "venv", launcher], check=True)
-    pins = ["--requirement", HERE / "launcher.txt", "--constraint", root / "constraints.txt"]
-    subprocess.run([launcher / "bin/pip", "install", "--quiet", *pins], check=True)
-    project = copy_project(tmp_path_factory.mktemp("project"))
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([HERE / "cluster.sh", "start", folder], check=True, stdout=subprocess.DEVNULL)
-        try:
-            yield Cluster(Path(folder), launcher, make_workflow(project, root=project))
-        finally:
-            subprocess.run([HERE / "cluster.sh", "stop", folder], check=True)
+def disturbed(make_project, slurm):
+    """A run of the tiny config that meets every mishap, beside one on the login node that meets none."""
+    project, calm = make_project("disturbed"), make_project("calm")
+    project.download()
+    calm_run = calm.start_here()
+
+    run = project.start_on_slurm()
+    run.until(lambda: running(slurm))
+    run.kill()
+    left_behind = slurm.queue()
+    run, restarted = project.start_on_slurm(), pd.Timestamp.now()
+
+    # Once it has queued a job, the second run has read all that it goes by.
+    run.until(lambda: set(slurm.queue()["id"]) - set(left_behind["id"]))
+    training = (project.folder / TRAINING).read_text()
+    edit(project.folder / "config.yaml", lambda text: text.replace("device: auto", "device: abacus"))
+    edit(project.folder / TRAINING, lambda text: text + "\nraise RuntimeError('edited during the run')\n")
+    edit(project.folder / SCORING, lambda text: text.replace('"bootstrap draws"', '"edited draws"'))
+
+    spared, victims = set(left_behind["key"]), {}
+    for mishap in (slurm.cancel, slurm.preempt, slurm.preempt_finally):
+        victims[mishap.__name__] = job = run.until(lambda: at_work(slurm, project, spared))
+        mishap(job)
+        spared.add(job.key)
+    run.finish()
+    calm_run.finish()
+    (project.folder / TRAINING).write_text(training)
+    survivors = left_behind.query("state == 'RUNNING'")
+    return SimpleNamespace(
+        project=project, calm=calm, jobs=slurm.history(), survivors=survivors, restarted=restarted, victims=victims
+    )
 
 
-@pytest.fixture(scope="module")
-def finished(cluster):
-    """A whole run, offline after `download`, in which some jobs are cancelled and retried."""
-    cluster.finish(cluster.start("--", "download"))
-    process = cluster.start(env={"HF_HUB_OFFLINE": "1"})
-    cluster.cancel_one_job_each(CANCELLED, process)
-    cluster.finish(process)
-    return cluster
+def test_the_user_has_no_root_no_espeak_and_no_torch(user):
+    assert user.run("id", "--user").strip() != "0"
+    assert not user.run("sh", "-c", "command -v espeak-ng || command -v espeak", codes=(1, 127))
+    assert "No module named 'torch'" in user.run("python", "-c", "import torch", codes=(1,))
+    assert "plan" in user.run("speechrepro", "--help")
 
 
-def test_gpu_rules_get_one_gpu_and_no_other_job_gets_any(finished, root):
-    jobs = finished.jobs()
-    gpu_rules = set(yaml.safe_load((root / "profiles/slurm/config.yaml").read_text())["set-resources"])
-    on_gpu = jobs["rule"].isin(gpu_rules)
-    assert set(jobs["rule"][on_gpu]) == gpu_rules
-    assert set(jobs["partition"][on_gpu] + jobs["gpus"][on_gpu]) == {"gpu1"}
-    assert set(jobs["partition"][~on_gpu] + jobs["gpus"][~on_gpu]) == {"cpu0"}
-    # The shortest jobs may end before the cancellation reaches them.
-    cancelled = set(jobs.query("state != 'COMPLETED'")["rule"])
-    assert {"speechglue_synthesize", "transcription_decode"} <= cancelled <= set(CANCELLED)
+def test_the_tables_equal_an_undisturbed_runs(disturbed):
+    for name in (*TABLES, "transcription_provenance"):
+        expected, found = disturbed.calm.table(name), disturbed.project.table(name)
+        pd.testing.assert_frame_equal(expected, found, rtol=0, atol=1e-6, obj=name)
+    assert "torch,2.10" in (disturbed.project.results / "tables/provenance.csv").read_text()
 
 
-def test_the_tables_equal_a_local_runs(finished, make_workflow, tmp_path):
-    local = make_workflow(tmp_path)
-    # In the same envs: DeepSets' training and Whisper's search amplify the rounding of another release of torch.
-    local.run("--sdm", "conda", "--conda-prefix", str(ENVS), cores=2)
-    for name in ("speechglue", "speechglue_layers", "retrieval", "relations", "transcription", "recordings"):
-        here, there = (pd.read_csv(run.results / f"tables/{name}.csv") for run in (local, finished.workflow))
-        pd.testing.assert_frame_equal(here, there, rtol=0, atol=0.005, obj=name)
-    assert "torch,2.10" in (finished.workflow.results / "tables/provenance.csv").read_text()
+def test_the_jobs_that_outlived_snakemake_keep_their_work(disturbed):
+    ran = disturbed.jobs.dropna(subset="start")
+    survivors = ran[ran["key"].isin(disturbed.survivors["key"])]
+    assert sorted(survivors["id"]) == sorted(disturbed.survivors["id"])
+    assert set(survivors["state"]) == {"COMPLETED"}
+    assert survivors["end"].max() > disturbed.restarted
 
 
-def test_without_the_profile_or_its_envs_nothing_is_redone(finished):
-    assert not finished.workflow.planned()
+def test_no_job_is_paid_for_twice(disturbed):
+    for key, tries in disturbed.jobs.dropna(subset="start").sort_values("start").groupby("key"):
+        assert not (tries["start"] < tries["end"].shift()).any(), f"{key} ran in two jobs at once:\n{tries}"
+        assert list(tries["state"]).count("COMPLETED") == 1, tries
 
 
-def test_an_edit_under_src_takes_effect_inside_the_envs(finished):
-    source = finished.workflow.root / "src/speechrepro/transcription/tables.py"
-    source.write_text(source.read_text().replace('"bootstrap draws"', '"edited draws"'))
-    before = len(finished.jobs())
-    finished.finish(finished.start())
-    assert list(finished.jobs()["rule"][before:]) == ["transcription_score"]
-    assert "edited draws" in (finished.workflow.results / "tables/transcription_provenance.csv").read_text()
+def test_cancelled_and_preempted_jobs_run_again(disturbed):
+    def tries(mishap):
+        job = disturbed.victims[mishap]
+        rows = disturbed.jobs[disturbed.jobs["key"] == job.key].dropna(subset="start").sort_values("start")
+        return [(row.state, "same job" if row.id == job.id else "new job") for row in rows.itertuples()]
+
+    assert tries("cancel") == [("CANCELLED", "same job"), ("COMPLETED", "new job")]
+    assert tries("preempt") == [("PREEMPTED", "same job"), ("COMPLETED", "same job")]
+    assert tries("preempt_finally") == [("PREEMPTED", "same job"), ("COMPLETED", "new job")]
 
 
-def test_a_job_that_cannot_use_its_gpu_fails_and_says_why(finished):
-    finished.workflow.config["device"] = "auto"
-    finished.workflow.config["speechglue"]["recognizer_sample"] = 3
-    finished.finish(finished.start("--retries", "0", "--until", "speechglue_recognize"), code=1)
-    logs = finished.workflow.results.glob("logs/speechglue_recognize/*.log")
+def test_gpu_jobs_get_one_gpu_and_no_other_job_gets_any(disturbed):
+    asked = set(disturbed.jobs[["rule", "partition", "gpus"]].itertuples(index=False, name=None))
+    others = set(disturbed.jobs["rule"]) - GPU_RULES
+    assert "speechglue_synthesize" in others  # Piper's
+    assert asked == {(rule, "gpu", 1) for rule in GPU_RULES} | {(rule, "cpu", 0) for rule in others}
+    assert set(disturbed.jobs["user"]) == {"nobody"}
+    assert {"node1", "node2"} <= set(disturbed.jobs["node"])
+
+
+def test_without_the_profile_or_its_envs_only_the_edit_is_redone(disturbed):
+    printed = disturbed.project.start("--dry-run", "--cores", "1").finish()
+    assert {rule for rule in disturbed.jobs["rule"] if f"rule {rule}:" in printed or f"\n{rule} " in printed} == {
+        "transcription_score"
+    }
+
+
+@pytest.fixture
+def project(disturbed):
+    """The finished project, whose config is put back after the test."""
+    config = deepcopy(disturbed.project.config)
+    yield disturbed.project
+    disturbed.project.config.update(config)
+
+
+def save_damaged_encoder(folder):
+    """Its files pass every check before the queue, but it computes nothing but NaN."""
+    import transformers
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(**sizes, conv_dim=(8,) * 7))
+    model.encoder.layer_norm.weight.data.fill_(float("nan"))
+    model.save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    for file in folder.iterdir():
+        file.chmod(0o644)
+
+
+def test_a_system_that_always_fails_leaves_the_others_scores(project, disturbed, user):
+    save_damaged_encoder(project.folder / "damaged")
+    project.config["speechglue"]["systems"]["damaged"] = {"kind": "speech", "model": "damaged"}
+    project.start_on_slurm("--retries", "0").finish(code=1)
+
+    scores, expected = project.table("speechglue"), disturbed.calm.table("speechglue")
+    assert set(scores.query("system == 'damaged'")["status"]) == {"failed"}
+    kept = expected.merge(scores, on=["task", "split", "system", "metric"], how="left")
+    assert list(kept["value_y"]) == pytest.approx(list(kept["value_x"]), abs=1e-6, nan_ok=True)
+    report = (project.results / "report.html").read_text()
+    assert all(words in report for words in ("wav2vec2", "fbank", "damaged", "not finite"))
+    status = user.run("speechrepro", "status", "results", cwd=project.folder, codes=(0, 1))
+    assert all(words in status for words in ("damaged", "not finite"))
+    # This run began after the edit to the source, and so goes by it.
+    assert "edited draws" in (project.results / "tables/transcription_provenance.csv").read_text()
+
+
+def test_a_job_that_cannot_use_its_gpu_fails_and_says_why(project):
+    project.config["speechglue"]["recognizer_sample"] = 3
+    flags = ["--retries", "0", "--until", "speechglue_recognize"]
+    project.start_on_slurm(*flags, env={"SHOW_PRETEND_GPUS": "1"}).finish(code=1)
+    logs = project.results.glob("logs/speechglue_recognize/*.log")
     assert any("This job was given a GPU, but torch" in log.read_text() for log in logs)
-
-
-def python_with(package):
-    specs = [spec for spec in ENVS.glob("*.yaml") if spec.with_suffix("").is_dir()]
-    wanted = next(text for file in HERE.parents[1].glob("envs/*.yaml") if package in (text := file.read_text()))
-    return next(spec.with_suffix("") / "bin/python" for spec in specs if spec.read_text() == wanted)
-
-
-def test_coqui_speaks_in_its_env(finished, root, tmp_path):
-    command = [python_with("coqui-tts"), root / "tests/speechglue/coqui_check.py", tmp_path]
-    assert subprocess.run(command, env=os.environ | {"PYTHONPATH": str(root / "src")}).returncode == 0
-
-
-def test_ecapa_agrees_with_speechbrain_in_its_env(finished, root, tmp_path):
-    python = python_with("speechbrain")
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--target", tmp_path, "pytest"], check=True)
-    command = [python, "-m", "pytest", "-q", "--confcutdir", root / "tests/models", root / "tests/models/test_ecapa.py"]
-    env = os.environ | {"PYTHONPATH": f"{root / 'src'}:{tmp_path}"}
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
-    assert "skipped" not in done.stdout
