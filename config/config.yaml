@@ -13,7 +13,7 @@ speechglue:
   glue: nyu-mll/glue  # or a folder in GLUE's official TSV layout
   tasks: [cola, sst2, mrpc, qqp, stsb, mnli, qnli, rte, wnli]
   limit: {train: null, dev: null}  # rows in a seeded sample; null takes them all
-  # Coqui needs the espeak-ng program. {backend: piper, model: en_US-ljspeech-medium} needs nothing, and no GPU.
+  # Coqui needs its extra or its conda env. {backend: piper, model: en_US-ljspeech-medium} needs neither, and no GPU.
   voice: {backend: coqui, model: tts_models/en/ljspeech/vits}
   recognizer: openai/whisper-small  # checks the speech; null skips the check
   recognizer_sample: 200  # sentences of each dev split

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import piper
 import pytest
@@ -50,17 +52,25 @@ def test_language_and_length_scale(find, voice):
     assert len(spanish.speak("buenos días")) > 1.3 * len(spanish.speak("buenos días", length_scale=1))
 
 
-def test_voice_names(tmp_path, inputs, monkeypatch):
+def test_voice_names(tmp_path, inputs):
     for backend, model in (("piper", "ljspeech"), ("coqui", NAME), ("festival", NAME)):
         with pytest.raises(InputError, match=r"neither|not one of"):
             find_voice(backend, model, inputs)
     (tmp_path / "mine.onnx").touch()
     with pytest.raises(InputError, match=r"and its mine\.onnx\.json"):
         find_voice("piper", str(tmp_path / "mine.onnx"), inputs)
-    monkeypatch.setenv("PATH", str(tmp_path))
     coqui, usual = find_voice("coqui", voices.COQUI_MODEL, inputs), find_voice("piper", NAME, inputs)
     assert (coqui.folder.name, usual.folder.name) == ("coqui-ljspeech-vits", "rhasspy--piper-voices-9933df1b")
-    assert (["espeak-ng" in line for line in coqui.missing_programs], usual.missing_programs) == ([True], ())
+
+
+def test_a_backends_version_is_in_the_key_of_its_own_speech_alone(inputs, monkeypatch):
+    def keys():
+        return key_of(find_voice("coqui", voices.COQUI_MODEL, inputs)), key_of(find_voice("piper", NAME, inputs))
+
+    before = keys()
+    monkeypatch.setitem(VOICES._entries, "coqui", replace(VOICES["coqui"], version=VOICES["coqui"].version + 1))
+    assert [old == new for old, new in zip(before, keys(), strict=True)] == [False, True]
+    assert find_voice("piper", NAME, inputs).options == {}
 
 
 @pytest.mark.parametrize(
@@ -109,7 +119,7 @@ class Hum:
 def test_a_new_backend_is_one_class_and_one_line_with_files_or_without(tmp_path, inputs, monkeypatch):
     monkeypatch.setitem(VOICES._entries, "hum", Backend(f"{__name__}:Hum"))
     low, high = (find_voice("hum", name, inputs) for name in ("0.1", "0.2"))
-    assert (low.files, low.from_hub, low.missing_programs, low.missing_packages) == (None, False, (), ())
+    assert (low.files, low.from_hub, low.missing_packages) == (None, False, ())
     assert key_of(low) != key_of(high)
     assert len(load_voice(low, "auto", 1).speak("hm")) == 1600
     assert VOICES["hum"].cpu_speed > 0

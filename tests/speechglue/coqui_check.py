@@ -10,6 +10,7 @@ from TTS.tts.models.vits import Vits, VitsArgs
 
 from speechrepro.core.inputs import Inputs
 from speechrepro.models.voices import find_voice, load_voice
+from speechrepro.models.voices.coqui import InProcessESpeak
 
 folder = Path(sys.argv[1])
 voice = folder / "voice" / "unpacked"
@@ -17,7 +18,9 @@ voice.mkdir(parents=True)
 sizes = VitsArgs(upsample_initial_channel_decoder=32, num_layers_text_encoder=1, num_layers_posterior_encoder=1)
 sizes.init_discriminator = False
 config = VitsConfig(model_args=sizes, use_phonemes=True, phoneme_language="en-us", text_cleaner="english_cleaners")
+config.phonemizer = InProcessESpeak.name()
 model = Vits(config)
+model.config.phonemizer = "espeak"
 torch.save({"model": model.state_dict()}, voice / "model_file.pth")
 model.config.save_json(voice / "config.json")
 

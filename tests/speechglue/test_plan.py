@@ -176,13 +176,11 @@ def test_a_run_without_speech_names_no_recogniser(plan):
     assert not {"speechglue_synthesize", "speechglue_recognize"} & {job.stage.name for job in walk([tables])}
 
 
-def test_espeak_and_the_extra_are_asked_for_only_when_coqui_will_speak(plan, monkeypatch):
-    monkeypatch.setenv("PATH", "")
+def test_the_extra_is_asked_for_only_when_coqui_will_speak(plan, monkeypatch):
     monkeypatch.setitem(sys.modules, "TTS", None)
-    assert "espeak-ng" in plan().missing_programs[0]
     assert 'pip install ".[coqui]"' in plan().missing_packages[0]
     for other in (plan(voice=PIPER), plan(systems={"bert": paper.SYSTEMS["bert-base"]})):
-        assert other.missing_programs == other.missing_packages == ()
+        assert other.missing_packages == ()
 
 
 def test_the_estimate_follows_the_config(plan):

@@ -1,7 +1,6 @@
 """Synthetic voices behind one contract. A new backend is one class, and one line in VOICES."""
 
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -95,16 +94,16 @@ class Backend:
     target: its class, as `module:attribute`.
     cpu_speed, gpu_speed: the seconds of speech that a job makes in a second. Without the second it gets no GPU.
     find: gives the files of the config's `model`.
-    programs: what it needs on the PATH.
     module: what it imports from this package's extra of the backend's name.
+    version: raise it when its sound changes. That remakes its speech, and no other voice's.
     """
 
     target: str
     cpu_speed: float = 1
     gpu_speed: float | None = None
     find: Callable[[str, Inputs], Input | None] = _find_any
-    programs: tuple[str, ...] = ()
     module: str | None = None
+    version: int = 1
 
 
 # The CPU's speeds are about half of what one core measured. The GPU's is assumed, for a card like a V100.
@@ -117,8 +116,8 @@ VOICES = Registry(
             cpu_speed=1,
             gpu_speed=40,
             find=_find_coqui,
-            programs=("espeak-ng",),
             module="TTS",
+            version=2,
         ),
     },
 )
@@ -128,18 +127,14 @@ def find_voice(backend: str, model: str, inputs: Inputs, **options: Any) -> Mode
     """The voice that a config names. `options` are the backend's own, such as Piper's `length_scale`."""
     code, entry = VOICES.code(backend), VOICES[backend]
     files = entry.find(model, inputs)
+    if entry.version > 1:
+        options["version"] = entry.version
     return Model(
         files,
         backend,
         options if files else {"voice": model, **options},
         name=model,
         code=(code,),
-        missing_programs=tuple(
-            f"The {backend} voice needs the program {program} on every node: install it (Debian's package has that "
-            "name), or use the voice {backend: piper, model: en_US-ljspeech-medium}, which needs nothing."
-            for program in entry.programs
-            if shutil.which(program) is None
-        ),
         missing_packages=missing_extra(entry.module, backend, f"The {backend} voice"),
     )
 

@@ -1,15 +1,50 @@
 """Coqui TTS's VITS voices."""
 
+from importlib.metadata import version
+
 import numpy as np
 import torch
 from TTS.config import load_config
 from TTS.tts.models.vits import Vits
+from TTS.tts.utils.text.phonemizers import PHONEMIZERS, BasePhonemizer
 
 from speechrepro.core.audio import resample
 from speechrepro.core.node import pick_device
 from speechrepro.core.seeds import seed_from
 from speechrepro.models.model import Model
 from speechrepro.models.voices import coqui_files, weights_and_settings
+from speechrepro.models.voices.espeak import to_ipa
+
+
+class InProcessESpeak(BasePhonemizer):
+    """Takes the place of Coqui's ESpeak, which starts the espeak-ng program for each clause."""
+
+    def __init__(self, language: str) -> None:
+        super().__init__({"en": "en-us", "zh-cn": "cmn"}.get(language, language), keep_puncs=True)
+
+    @staticmethod
+    def name() -> str:
+        return "espeak_in_process"
+
+    @classmethod
+    def is_available(cls) -> bool:
+        return True
+
+    def version(self) -> str:
+        return version("piper-tts")
+
+    @staticmethod
+    def supported_languages() -> list[str]:
+        return []
+
+    def is_supported_language(self, language: str) -> bool:
+        return True  # `to_ipa` refuses one that espeak-ng lacks
+
+    def _phonemize(self, text: str, separator: str) -> str:
+        return to_ipa(text, self.language)
+
+
+PHONEMIZERS[InProcessESpeak.name()] = InProcessESpeak
 
 
 class CoquiVoice:
@@ -17,6 +52,8 @@ class CoquiVoice:
         checkpoint, settings = weights_and_settings(model, coqui_files)
         self._device = pick_device(device_setting)
         config = load_config(settings)
+        if config.phonemizer in (None, "", "espeak"):
+            config.phonemizer = InProcessESpeak.name()
         self._network = Vits(config)
         self._network.load_checkpoint(config, checkpoint, eval=True)
         self._network.max_inference_len = None  # A config may cut long speech short.
@@ -36,7 +73,7 @@ class CoquiVoice:
         return np.clip(resample(wave, self._rate), -1, 1)
 
     def _ids(self, text: str) -> list[int]:
-        # Phonemizing starts an espeak-ng process for each clause, and callers ask for one text's speech and phonemes.
+        # Callers ask for one text's speech and phonemes.
         if text != self._last[0]:
             self._last = text, self._network.tokenizer.text_to_ids(text)
         return self._last[1]
