@@ -2,14 +2,26 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Self
 
-from speechrepro.core.downloads import Folder, Hub, Source, Url, damaged_files, local_folder, marker_path, record_path
+from speechrepro.core.downloads import (
+    Folder,
+    Hub,
+    Source,
+    Url,
+    damaged_files,
+    is_finished,
+    lacking_members,
+    listed_sizes,
+    listing_path,
+    local_folder,
+    record_path,
+)
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike, digest, file_sha256, read_json, write_json
 from speechrepro.core.progress import progress
@@ -123,9 +135,21 @@ class Inputs(FileCache):
             if revision and not (record and record["revision"] == revision):
                 source = replace(source, revision=revision)
             identity = f"{source.repo}@{revision or '?'} {' '.join(source.files)}".strip()
-        finished = marker_path(source, self.downloads).exists() and record_path(source, self.downloads).exists()
+        finished = is_finished(source, self.downloads)
         present = finished and not damaged_files(source, self.downloads, lambda file: self.file(file).identity)
         return Input(identity, local_folder(source, self.downloads), source=source, present=present)
+
+    def lacking_part(self, archive: Input, members: Sequence[str]) -> list[Input]:
+        """The download that unpacks those of an archive's `members` that are not on disk, if there are any."""
+        if not isinstance(archive.source, Url) or not (listing := listing_path(archive.path)):
+            return []
+        sizes = self.get(listing, f"sizes {digest(members)}", lambda file: listed_sizes(file, members))
+        if not (lacking := lacking_members(archive.path, sizes)):
+            return []
+        is_kept = (archive.path / archive.source.file_name).exists()
+        size, unpacked_size = 0 if is_kept else archive.source.size, sum(sizes[name] for name in lacking)
+        source = replace(archive.source, members=tuple(lacking), size=size, unpacked_size=unpacked_size)
+        return [replace(archive, source=source, present=False)]
 
     def has_used(self, source: Hub) -> bool:
         """Whether it is pinned by this results folder, or has been downloaded."""

@@ -106,8 +106,9 @@ def _of_downloads(absent: Iterable[Hub | Url], jobs: list[Job], downloads: Path)
     weights = {(model.base or model.files).source: 4 * model.parameters for model in models if model.files}
     for source in absent:
         estimate = (source.size + source.unpacked_size if isinstance(source, Url) else 0) or weights.get(source, 0)
-        folders = (local_folder(source, downloads), staging_folder(source, downloads)) if estimate else ()
-        held = sum(size for folder in folders for size in _sizes(folder).values())
+        held = sum(_sizes(staging_folder(source, downloads)).values())
+        if estimate and not (isinstance(source, Url) and source.members):  # its sizes are of what is lacking
+            held += sum(_sizes(local_folder(source, downloads)).values())
         yield estimate - held, SURE_SHARE * estimate - held
 
 

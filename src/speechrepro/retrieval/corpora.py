@@ -1,19 +1,24 @@
 """Find each corpus format's files, and read them into one table of usable utterances."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
+from speechrepro.core.downloads import Url, listing_path
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import digest
+from speechrepro.core.files import digest, read_json
 from speechrepro.core.inputs import FileCache
 from speechrepro.core.tables import Table, read_table
 from speechrepro.core.tables.text import fold
 
-LIBRITTS_SUBSETS = ("train-clean-100", "train-clean-360", "dev-clean", "test-clean")
+SPEAKERS_BY_SUBSET = {"train-clean-100": 247, "train-clean-360": 904, "dev-clean": 40, "test-clean": 39}
+LIBRITTS_SUBSETS = tuple(SPEAKERS_BY_SUBSET)
+# Roughly: the four archives, and one of their 160,000 recordings.
+LIBRITTS_ARCHIVE_BYTES, LIBRITTS_RECORDING_BYTES = 37e9, 360e3
 MSP_SPLITS = {"train": "atomic_train", "validation": "development", "development": "development"}
 
 
@@ -133,14 +138,19 @@ def _read_speaker_list(path: Path) -> set[str]:
 
 def find_libritts_subsets(folders: list[str]) -> list[Path]:
     """The folder of each subset that is there. Raises if they hold no audio."""
-    subsets = []
-    for subset in LIBRITTS_SUBSETS:
-        places = (Path(folder, inner, subset) for folder in folders for inner in ("", "LibriTTS_R"))
-        subsets += [place for place in places if place.is_dir()][:1]
+    subsets = _subsets(folders, Path.is_dir)
     if not any(map(_recordings, _chapters(subsets))):
         raise InputError(
             f"{', '.join(folders)}: no LibriTTS-R audio, such as train-clean-100/<speaker>/<chapter>/*.wav"
         )
+    return subsets
+
+
+def _subsets(folders: list[str], exists: Callable[[Path], bool]) -> list[Path]:
+    subsets = []
+    for subset in LIBRITTS_SUBSETS:
+        places = (Path(folder, inner, subset) for folder in folders for inner in ("", "LibriTTS_R"))
+        subsets += [place for place in places if exists(place)][:1]
     return subsets
 
 
@@ -156,24 +166,53 @@ def _recordings(chapter: str | Path) -> list[str]:
     return sorted(name for name in os.listdir(chapter) if name.endswith(".wav"))  # noqa: PTH208
 
 
+def _listings(folders: list[str]) -> dict[str, Path]:
+    """Of those folders that hold only a part of their archive. What happens to be on disk must not sway the draw."""
+    return {folder: listing for folder in folders if (listing := listing_path(folder))}
+
+
 def _index_libritts_r(folders: list[str]) -> tuple[dict[str, str], list[Path]]:
-    """Each recording's path by its name, and the folders of the subsets found."""
-    subsets = find_libritts_subsets(folders)
-    names = ((chapter, name) for chapter in _chapters(subsets) for name in _recordings(chapter))
-    return {name.removesuffix(".wav"): f"{chapter}{os.sep}{name}" for chapter, name in names}, subsets
+    """Each recording's path by its name, whether or not it is unpacked yet, and the folders of the subsets found."""
+    listings = _listings(folders)
+    found: dict[Path, list[str]] = {}
+    for folder, listing in listings.items():
+        by_subset = defaultdict(list)
+        for name in read_json(listing):
+            if name.endswith(".wav") and len(parts := name.rsplit("/", 3)) == 4:  # subset, speaker, chapter, file
+                by_subset[parts[0]].append(f"{Path(folder)}/{name}")
+        found |= {Path(folder, subset): paths for subset, paths in by_subset.items()}
+    for subset in _unpacked_subsets(folders):
+        found[subset] = [f"{chapter}{os.sep}{name}" for chapter in _chapters([subset]) for name in _recordings(chapter)]
+    subsets = _subsets(folders, found.__contains__)
+    paths = (path for subset in subsets for path in found[subset])
+    return {path.rpartition(os.sep)[2].removesuffix(".wav"): path for path in paths}, subsets
+
+
+def _unpacked_subsets(folders: list[str]) -> list[Path]:
+    whole = [folder for folder in folders if not listing_path(folder)]
+    return find_libritts_subsets(whole) if whole else []
 
 
 def listing_hash(files: CorpusFiles, cache: FileCache) -> str:
     """Changes with whatever a reader looks at besides the metadata. An unchanged folder is not listed again."""
     if files.format != "libritts_p":
         return ""
-    subsets = find_libritts_subsets(files.audio)
+    subsets = _unpacked_subsets(files.audio)
     listings = {
         chapter: cache.get(chapter, "recordings", lambda folder: digest(_recordings(folder)))
         for chapter in _chapters(subsets)
     }
+    listings |= {str(file.absolute()): cache.file(file).identity for file in _listings(files.audio).values()}
     excluded = _read_speaker_list(Path(str(files.excluded_speakers)))
     return digest(listings, [subset.absolute() for subset in subsets], sorted(excluded))
+
+
+def in_part(archive: Url, utterances: int) -> Url:
+    """One of LibriTTS-R's archives, of which only the recordings that a panel of this size draws are to be unpacked."""
+    subset = archive.file_name.partition(".")[0].replace("_", "-")
+    share = SPEAKERS_BY_SUBSET[subset] / sum(SPEAKERS_BY_SUBSET.values())
+    unpacked_size = share * utterances * LIBRITTS_RECORDING_BYTES
+    return replace(archive, in_part=True, size=share * LIBRITTS_ARCHIVE_BYTES, unpacked_size=unpacked_size)
 
 
 READERS: dict[str, Callable[[CorpusFiles], Corpus]] = {

@@ -14,13 +14,14 @@ import numpy as np
 import pandas as pd
 
 from speechrepro.core.audio import Recording, check_recording
+from speechrepro.core.downloads import Url, listing_path
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import digest, write_json, write_text
-from speechrepro.core.inputs import FileCache, Input
+from speechrepro.core.inputs import FileCache, Input, Inputs
 from speechrepro.core.progress import progress
 from speechrepro.core.tables import Table
 from speechrepro.core.worker import Work
-from speechrepro.retrieval.corpora import READERS, Corpus, CorpusFiles, listing_hash, read_own_table
+from speechrepro.retrieval.corpora import READERS, Corpus, CorpusFiles, in_part, listing_hash, read_own_table
 from speechrepro.retrieval.vocabulary import LONGEST_SECONDS
 
 ROLES = ("atomic_train", "calibration", "evaluation")
@@ -78,22 +79,50 @@ def write_panel(
     write_text(content, work.output / "panel.json")
 
 
+def with_panel_audio(
+    downloads: list[Input], files: CorpusFiles, settings: PanelSettings, inputs: Inputs, code: str = ""
+) -> list[Input]:
+    """A corpus's downloads, with its archives to be unpacked only as far as the panel needs.
+
+    That takes two rounds: an archive is fetched and listed, and then the files drawn from the listings are unpacked.
+    """
+    utterances = len(ROLES) * settings.speakers * settings.utterances
+    archives = [
+        inputs.source(in_part(each.source, utterances))
+        for each in downloads
+        if isinstance(each.source, Url) and each.source.unpack
+    ]
+    downloads = list({each.source: each for each in downloads + archives}.values())
+    if all(each.present for each in downloads) and any(listing_path(each.path) for each in archives):
+        paths = sorted(_remembered_draw(files, settings, inputs, code)[0].path)
+        for archive in archives:
+            start = f"{archive.path}/"
+            downloads += inputs.lacking_part(archive, [p.removeprefix(start) for p in paths if p.startswith(start)])
+    return downloads
+
+
 def load_panel(files: CorpusFiles, settings: PanelSettings, cache: FileCache, code: str = "") -> Panel:
-    """Raises every problem at once. The draw is remembered until a file, a setting or the `code` hash changes."""
+    """Raises every problem at once."""
+    rows, facts = _remembered_draw(files, settings, cache, code)
+    return _with_audio(rows, _check_audio(rows, Table(Path(files.metadata), rows), files.format, cache), facts)
+
+
+def _remembered_draw(
+    files: CorpusFiles, settings: PanelSettings, cache: FileCache, code: str
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The panel's rows and the corpus's facts, remembered until a file, a setting or the `code` hash changes."""
 
     def draw(_: Path) -> str:
         corpus = READERS[files.format](files)
         rows = draw_panel(corpus, settings)
-        if corpus.table.problems:  # raised along with those of the audio
-            _check_audio(rows, corpus.table, files.format, cache)
+        if corpus.table.problems:  # raised along with those of the audio, unless that has yet to be unpacked
+            _check_audio(rows[:0] if any(map(listing_path, files.audio)) else rows, corpus.table, files.format, cache)
         return json.dumps([rows.index.tolist(), rows.to_dict("list"), corpus.facts, len(corpus.utterances)])
 
     metadata = cache.file(files.metadata)
     fact = f"panel {digest(asdict(files), asdict(settings), listing_hash(files, cache), code)}"
     index, columns, facts, usable = json.loads(cache.get(metadata.path, fact, draw))
-    rows = pd.DataFrame(columns, index)
-    recordings = _check_audio(rows, Table(Path(files.metadata), rows), files.format, cache)
-    return _with_audio(rows, recordings, facts | {"usable rows": usable, "metadata sha256": metadata.identity})
+    return pd.DataFrame(columns, index), facts | {"usable rows": usable, "metadata sha256": metadata.identity}
 
 
 def rank(items: Iterable[str], *prefix: object) -> list[str]:

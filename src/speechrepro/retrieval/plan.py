@@ -15,7 +15,7 @@ from speechrepro.retrieval import costs, demo, paper
 from speechrepro.retrieval.composers import COMPOSERS, composer_code
 from speechrepro.retrieval.corpora import CorpusFiles, find_libritts_subsets, find_msp_files
 from speechrepro.retrieval.experiments import TrainingRun, training_runs
-from speechrepro.retrieval.panel import Panel, PanelSettings, check_thresholds, load_panel
+from speechrepro.retrieval.panel import Panel, PanelSettings, check_thresholds, load_panel, with_panel_audio
 from speechrepro.retrieval.queries import QueryDesign
 from speechrepro.retrieval.splits import PairSampling
 from speechrepro.retrieval.tables import CorpusSummary
@@ -31,7 +31,7 @@ SELECT = Stage("retrieval_select", "speechrepro.retrieval.experiments:select_com
 TRAIN = Stage("retrieval_train", "speechrepro.retrieval.experiments:train_composer", version=1)
 TABLES = Stage("retrieval_tables", "speechrepro.retrieval.tables:write_tables")
 
-LIBRITTS_R_BYTES = 85e9  # its four subsets unpacked, and the largest archive beside them
+LIBRITTS_R_BYTES = 41e9  # its four archives, and the recordings of the paper's panel
 ONLY_SPLIT = "main"  # of a corpus without re-splits
 MOST_UTTERANCES_PER_ROLE = 32_768
 # In floats 0.6 - 0.4 is under 0.2, so a threshold is lowered by this share. The paper's corpora are compared as its
@@ -107,8 +107,9 @@ class CorpusPlan:
                 self.layers[use] = encoder["layer"] % model.layers
         with problems.gather():
             self.files = self._find_files()
+            code = "" if self.is_demo else context.source.fingerprint("speechrepro.retrieval.panel:load_panel")
+            self.downloads = with_panel_audio(self.downloads, self.files, self.panel_settings, context.inputs, code)
             if not self.is_demo and all(each.present for each in self.downloads):
-                code = context.source.fingerprint("speechrepro.retrieval.panel:load_panel")
                 self.panel = load_panel(self.files, self.panel_settings, context.inputs, code)
                 check_thresholds(self.panel, self.thresholds, self.files.metadata)
         problems.check()

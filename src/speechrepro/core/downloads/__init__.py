@@ -1,13 +1,15 @@
 """Where models and corpora come from, and where their local copies lie."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike, digest, file_sha256, read_json
 
+MARKER, LISTING = ".complete", ".listing.json"
 HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w.-]+))?", re.ASCII)
 
 
@@ -35,6 +37,7 @@ class Hub:
 class Url:
     """One file, kept under the last part of its address, or one archive, unpacked. `checksum` is `algorithm:hex`.
 
+    A tar archive that is unpacked `in_part` is kept, with a listing of its files, and only its `members` are unpacked.
     `size` and `unpacked_size` are rough counts of the bytes to fetch and to unpack, or 0 if they are not known.
     """
 
@@ -42,12 +45,18 @@ class Url:
     url: str
     checksum: str | None = None
     unpack: bool = False
+    in_part: bool = field(default=False, compare=False)
+    members: tuple[str, ...] = field(default=(), repr=False)
     size: float = field(default=0, compare=False)
     unpacked_size: float = field(default=0, compare=False)
 
     @property
     def origin(self) -> str:
         return self.url
+
+    @property
+    def file_name(self) -> str:
+        return Path(urlsplit(self.url).path).name
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,43 @@ def record_path(source: Hub | Url, downloads: PathLike) -> Path:
 
 def marker_path(source: Hub | Url, downloads: PathLike) -> Path:
     """The file that says that the local copy is whole. It lies inside, so deleting the folder deletes it too."""
-    return local_folder(source, downloads) / ".complete"
+    return local_folder(source, downloads) / MARKER
+
+
+def listing_path(folder: PathLike) -> Path | None:
+    """The file with the size of each of an archive's files, by name, if `folder` holds only a part of them.
+
+    Such a folder has no marker, so that no version of this package takes it for the whole.
+    """
+    listing = Path(folder, LISTING)
+    return listing if listing.exists() and not Path(folder, MARKER).exists() else None
+
+
+def listed_sizes(listing: Path, members: Sequence[str]) -> dict[str, int]:
+    sizes = read_json(listing) if members else {}  # it may be tens of MB
+    return {name: sizes[name] for name in members}
+
+
+def lacking_members(folder: Path, sizes: Mapping[str, int]) -> list[str]:
+    """Those that are not in `folder` at their size. An unpacking that was killed may have left one cut off."""
+
+    def is_whole(name: str) -> bool:
+        try:
+            return (folder / name).stat().st_size == sizes[name]
+        except FileNotFoundError:
+            return False
+
+    return [name for name in sizes if not is_whole(name)]
+
+
+def is_finished(source: Hub | Url, downloads: PathLike) -> bool:
+    """Whether a download has ended, and has unpacked all that `source` asks for."""
+    folder = local_folder(source, downloads)
+    if not record_path(source, downloads).exists():
+        return False
+    if isinstance(source, Url) and source.in_part and (listing := listing_path(folder)):
+        return not lacking_members(folder, listed_sizes(listing, source.members))
+    return marker_path(source, downloads).exists()
 
 
 def damaged_files(source: Hub | Url, downloads: PathLike, sha256: Callable[[Path], str] = file_sha256) -> list[Path]:

@@ -1,21 +1,35 @@
 """Fetching a model or corpus: resumably, checked, held to what was first seen, and unpacked within its folder."""
 
 import fnmatch
+import posixpath
 import shutil
 import sys
 import tarfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import requests
 from filelock import FileLock
 from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import HTTPError
 
-from speechrepro.core.downloads import Hub, Url, damaged_files, local_folder, marker_path, record_path, staging_folder
+from speechrepro.core.downloads import (
+    LISTING,
+    Hub,
+    Url,
+    damaged_files,
+    is_finished,
+    lacking_members,
+    listed_sizes,
+    local_folder,
+    marker_path,
+    record_path,
+    staging_folder,
+)
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import PathLike, file_hash, file_sha256, read_json, write_json, write_text
 from speechrepro.core.progress import progress
@@ -32,7 +46,9 @@ def download_all(sources: Iterable[Hub | Url], downloads: PathLike) -> None:
     """One that fails does not hold up the others."""
     problems = Problems()
     for source in sources:
-        print(f"Downloading {source.origin}", file=sys.__stderr__)
+        members = source.members if isinstance(source, Url) else ()
+        action = f"Unpacking {len(members):,} files of" if members else "Downloading"
+        print(f"{action} {source.origin}", file=sys.__stderr__)
         with problems.gather():
             download(source, downloads)
     problems.check()
@@ -43,7 +59,7 @@ def download(source: Hub | Url, downloads: PathLike) -> None:
     record.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(record.with_suffix(".lock")):  # runs with different results may share these downloads
         damaged = damaged_files(source, downloads)
-        if marker_path(source, downloads).exists() and record.exists() and not damaged:
+        if is_finished(source, downloads) and not damaged:
             return
         for file in (marker_path(source, downloads), *damaged):
             file.unlink(missing_ok=True)
@@ -51,23 +67,50 @@ def download(source: Hub | Url, downloads: PathLike) -> None:
         if isinstance(source, Hub):
             seen = _from_hub(source, folder, first["revision"] if first else source.revision)
             _hold_to_record(seen, first, record)
+            write_json(seen, record)
+        elif source.in_part:
+            _download_part(source, downloads, first)
+            return
         else:
-            file = _from_url(source, staging_folder(source, downloads))
-            seen = {"origin": source.origin, "revision": None, "sha256": {file.name: file_sha256(file)}}
-            try:
-                _hold_to_checksum(source, file)
-                _hold_to_record(seen, first, record)
-                if source.unpack:
-                    unpack(file, folder)
-                else:
-                    folder.mkdir(exist_ok=True)
-                    file.replace(folder / file.name)
-            except InputError:
-                file.unlink()
-                raise
-            shutil.rmtree(file.parent)
-        write_json(seen, record)
+            _download_file(source, downloads, first)
         write_text("", marker_path(source, downloads))
+
+
+def _download_file(source: Url, downloads: PathLike, first: dict[str, Any] | None) -> None:
+    folder, record = local_folder(source, downloads), record_path(source, downloads)
+    file = _from_url(source, staging_folder(source, downloads))
+    seen = {"origin": source.origin, "revision": None, "sha256": {file.name: file_sha256(file)}}
+    try:
+        _hold_to_checksum(source, file)
+        _hold_to_record(seen, first, record)
+        if source.unpack:
+            unpack(file, folder)
+    except InputError:
+        file.unlink()
+        raise
+    write_json(seen, record)
+    if not source.unpack:
+        folder.mkdir(exist_ok=True)
+        file.replace(folder / file.name)
+    shutil.rmtree(file.parent)
+
+
+def _download_part(source: Url, downloads: PathLike, first: dict[str, Any] | None) -> None:
+    """The archive is kept for the next part that is wanted. It is fetched again if it has been deleted or damaged."""
+    folder = local_folder(source, downloads)
+    archive, listing = folder / source.file_name, folder / LISTING
+    if not (first and archive.exists() and file_sha256(archive) == first["sha256"].get(archive.name)):
+        for stale in (archive,) if first else (archive, listing):
+            stale.unlink(missing_ok=True)
+        _download_file(replace(source, unpack=False), downloads, first)
+    with _naming_faults_of(archive):
+        if not listing.exists():
+            files = (member for member, _ in _tar_members(archive, "listing") if not member.isdir())
+            write_json({_name(member): member.size for member in files}, listing)
+        if lacking := lacking_members(folder, listed_sizes(listing, source.members)):
+            _untar(archive, folder, only=set(lacking))
+    if not is_finished(source, downloads):
+        raise InputError(f"{archive} does not hold the files that {listing} lists; delete that file and run again")
 
 
 def _hold_to_checksum(source: Url, file: Path) -> None:
@@ -115,7 +158,7 @@ def choose_files(names: list[str], source: Hub) -> list[str]:
 def _from_url(source: Url, staging: Path) -> Path:
     """Append to whatever an earlier try left in `staging`, unless the server's file has changed since."""
     staging.mkdir(parents=True, exist_ok=True)
-    file, version = staging / Path(urlsplit(source.url).path).name, staging / ".version"
+    file, version = staging / source.file_name, staging / ".version"
     headers = {"Accept-Encoding": "identity"}
     if file.exists() and version.exists():
         headers["Range"] = f"bytes={file.stat().st_size}-"
@@ -138,8 +181,14 @@ def _from_url(source: Url, staging: Path) -> Path:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    try:
+    with _naming_faults_of(archive):
         (_unzip if zipfile.is_zipfile(archive) else _untar)(archive, folder)
+
+
+@contextmanager
+def _naming_faults_of(archive: Path) -> Iterator[None]:
+    try:
+        yield
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         raise InputError(f"{archive}: cannot be unpacked: {error}") from error
 
@@ -155,10 +204,22 @@ def _unzip(archive: Path, folder: Path) -> None:
         zipped.extractall(folder)  # drops drive letters, leading slashes and ".."
 
 
-def _untar(archive: Path, folder: Path) -> None:
+def _tar_members(archive: Path, action: str) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
+    """Each member, and the stream to read it from."""
     size = 0
     with tarfile.open(archive, "r|*") as stream:
-        for members, member in enumerate(progress(stream, f"unpacking {archive.name}"), start=1):
+        for members, member in enumerate(progress(stream, f"{action} {archive.name}"), start=1):
             size += member.size
             _refuse_too_large(archive, size, members)
+            yield member, stream
+
+
+def _untar(archive: Path, folder: Path, only: Container[str] | None = None) -> None:
+    for member, stream in _tar_members(archive, "unpacking"):
+        if only is None or _name(member) in only:
             stream.extract(member, folder, filter="data")
+
+
+def _name(member: tarfile.TarInfo) -> str:
+    """Where it lands, from the folder that it is unpacked into."""
+    return posixpath.normpath(member.name.lstrip("/"))
