@@ -61,7 +61,8 @@ def plan_what_finished(
 
     It reads none of the user's files. If a job that it returns fails as well, it can be asked again with that one too.
     """
-    tables, rows, placed = {}, [], set()
+    tables: dict[str, Job] = {}
+    rows, placed = [], set()
     for study, plan in plans.items():
         if plan.tables:
             job, lost = _what_finished(plan, plan.tables, failures, is_done)

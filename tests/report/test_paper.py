@@ -95,3 +95,19 @@ def test_checking_figures_loads_no_plotting_library():
         "import sys, speechrepro.report.verdicts; sys.exit(bool({'matplotlib', 'jinja2', 'scipy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("tables", "verdict", "line"),
+    [
+        ({}, "match", "Incomplete: 1 job failed. 1 of 1 figures could be compared, and those match"),
+        ({"vowels": OURS.assign(value=None, status="failed")}, "failed", "Incomplete: 1 job failed. No result is"),
+        ({"vowels": None, "vowels_provenance": None}, "failed", "Failed: 1 job failed, and nothing could be scored"),
+    ],
+)
+def test_a_study_with_a_failed_job_never_reproduces(judge, tables, verdict, line):
+    failures = pd.DataFrame([{"study": "vowels", "job": "vowels_measure", "cause": "killed", "log": "", "cost": "f2"}])
+    results = judge(["007,f1,505"], failures=failures, **tables)
+    assert results["comparison"]["verdict"].item() == verdict
+    assert answer(results, VOWELS).startswith(line)
+    assert check(results, [VOWELS]) == 2

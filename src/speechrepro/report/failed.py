@@ -13,6 +13,7 @@ from speechrepro.report.results import Results
 
 STATUS, FAILED = "status", "failed"
 FAILED_ROW = {STATUS: FAILED}
+NEEDS_FAILED_JOB = "a job that it needs failed"
 FAILURE_COLUMNS = ["study", "job", "cause", "log", "cost"]
 # Terminal colours, control characters other than tabs and line breaks, and bytes that were not UTF-8.
 UNPRINTABLE = re.compile("\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")

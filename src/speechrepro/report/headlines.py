@@ -11,12 +11,8 @@ UNDEFINED = "undefined"
 
 def scores_in_words(rows: pd.DataFrame, digits: int = 1) -> pd.Series:
     """Each row's `value`, or why it has none."""
-    return (
-        rows["value"]
-        .map(f"{{:z.{digits}f}}".format)
-        .mask(rows["value"].isna(), UNDEFINED)
-        .mask(is_failed(rows), FAILED)
-    )
+    numbers = rows["value"].map(lambda value: f"{value:z.{digits}f}").astype("str")
+    return numbers.mask(rows["value"].isna(), UNDEFINED).mask(is_failed(rows), FAILED)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:

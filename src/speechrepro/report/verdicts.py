@@ -10,7 +10,7 @@ import pandas as pd
 
 from speechrepro.core.files import PathLike
 from speechrepro.core.outputs import write_table
-from speechrepro.report.failed import FAILED, STATUS, count_jobs, failures_of
+from speechrepro.report.failed import FAILED, NEEDS_FAILED_JOB, STATUS, count_jobs, failures_of
 from speechrepro.report.paper import DIFFERS, FAILS, MATCH, NOT_COMPARABLE, NOT_RUN, Finding, Paper, Row
 from speechrepro.report.published import as_the_run_spells, key_columns, named_rows, read_published
 from speechrepro.report.results import Results
@@ -76,7 +76,7 @@ def _judge_figure(figure: Row, ours: Row | None, paper: Paper, results: Results)
             return {"verdict": NOT_COMPARABLE, "reason": f"a second-hand figure; {nearest}"}
         return {"verdict": NOT_RUN, "reason": _what_is_missing(figure, paper, results)}
     if ours.get(STATUS) == FAILED:
-        return {"verdict": FAILED, "reason": "a job that it needs failed"}
+        return {"verdict": FAILED, "reason": NEEDS_FAILED_JOB}
     if reason := "a second-hand figure; indicative only" if second_hand else paper.departures_of(figure, results):
         return {"regenerated": ours["value"], "verdict": NOT_COMPARABLE, "reason": reason}
     if math.isnan(ours["value"]):  # the paper's settings gave no number where the paper has one
@@ -168,7 +168,7 @@ def _answer_of_results(figures: pd.DataFrame, claims: pd.DataFrame, paper: Paper
 
 
 def check(results: Results, papers: Sequence[Paper]) -> int:
-    """Print a run's verdicts. Return 2 if jobs failed, or else 1 if a comparable figure differs or such a claim fails."""
+    """Print a run's verdicts. Return 2 if jobs failed, or else 1 if a comparable figure or claim is off."""
     for paper in papers:
         figures, claims = verdicts_of(results, paper)
         if len(figures) or results.ran(paper.name) or _failed_whole(results, paper):

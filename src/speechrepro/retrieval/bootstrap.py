@@ -1,10 +1,12 @@
 """Speaker-equal means of nAP, and their paired bootstrap."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from speechrepro.report.failed import FAILED_ROW
 from speechrepro.retrieval.vocabulary import product_key
 
 Row = dict[str, Any]
@@ -25,19 +27,25 @@ def interval(draws: np.ndarray) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Resampled:
-    """A figure and its draws. All figures of one `Bootstrap` share their draws, so differences are paired."""
+    """A figure and its draws. All figures of one `Bootstrap` share their draws, so differences are paired.
+
+    It has `failed` if it rests on a run that did.
+    """
 
     value: float
     main: np.ndarray
     sensitivity: np.ndarray
+    failed: bool = False
 
     def __sub__(self, other: "Resampled") -> "Resampled":
-        return Resampled(self.value - other.value, self.main - other.main, self.sensitivity - other.sensitivity)
+        draws = self.main - other.main, self.sensitivity - other.sensitivity
+        return Resampled(self.value - other.value, *draws, self.failed or other.failed)
 
     def percent_of(self, whole: "Resampled") -> "Resampled":
         with np.errstate(divide="ignore", invalid="ignore"):
             value = np.divide(100 * self.value, whole.value) if whole.value else np.nan
-            return Resampled(value, 100 * self.main / whole.main, 100 * self.sensitivity / whole.sensitivity)
+            draws = 100 * self.main / whole.main, 100 * self.sensitivity / whole.sensitivity
+        return Resampled(value, *draws, self.failed or whole.failed)
 
 
 def times_drawn(generator: np.random.Generator, items: int) -> np.ndarray:
@@ -85,15 +93,21 @@ def _weights(
 class MeanNaps:
     """Each run's mean nAP, in percent, on the queries of one size."""
 
-    def __init__(self, sums: dict[str, np.ndarray], counts: np.ndarray, size: int) -> None:
-        """`sums` are [split, partition, seed, size - 2, speaker] by run; `counts` lacks split and seed."""
-        self.size, self.asked = size, bool(counts[:, size - 2].any())
-        if self.asked:
-            splits, _, seeds, *_ = max(each.shape for each in sums.values())
-            bootstrap = Bootstrap(counts[:, size - 2], splits, seeds)
-            self.means = {name: bootstrap.mean(100 * each[..., size - 2, :]) for name, each in sums.items()}
-        else:
-            self.means = dict.fromkeys(sums, Resampled(np.nan, np.full(1, np.nan), np.full(1, np.nan)))
+    def __init__(
+        self, sums: Mapping[str, np.ndarray | None], counts: np.ndarray | None, size: int, seeds: int = 0
+    ) -> None:
+        """`sums` are [split, partition, seed, size - 2, speaker] by run; `counts` lacks split and seed.
+
+        A run that failed is None. The draws depend on the number of `seeds`, which only the runs with seeds show.
+        """
+        self.size, self.asked = size, counts is not None and bool(counts[:, size - 2].any())
+        no_draws = np.full(1, np.nan)
+        self.means = {name: Resampled(np.nan, no_draws, no_draws, each is None) for name, each in sums.items()}
+        if counts is not None and self.asked:
+            finished = {name: each for name, each in sums.items() if each is not None}
+            splits, _, most_seeds, *_ = max(each.shape for each in finished.values())
+            bootstrap = Bootstrap(counts[:, size - 2], splits, seeds or most_seeds)
+            self.means |= {name: bootstrap.mean(100 * each[..., size - 2, :]) for name, each in finished.items()}
 
     def product(self, input_: str, weight: float = 1.0) -> Resampled:
         return self.means[product_key(input_, weight)]
@@ -103,6 +117,8 @@ class MeanNaps:
 
     def row(self, figure: Resampled) -> Row:
         """The value and its intervals as a table's cells, or a note of why there is none."""
+        if figure.failed:
+            return dict(FAILED_ROW)
         if np.isnan(figure.value):
             return {"note": TOO_SMALL if self.asked else NO_QUERIES}
         ends = (*interval(figure.main), *interval(figure.sensitivity))

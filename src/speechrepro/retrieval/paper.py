@@ -7,6 +7,7 @@ from typing import Any
 
 from speechrepro.core.downloads import Url
 from speechrepro.core.files import digest
+from speechrepro.report.failed import NEEDS_FAILED_JOB, is_failed
 from speechrepro.report.paper import (
     FRACTION,
     PERCENT,
@@ -22,6 +23,7 @@ from speechrepro.report.paper import (
 )
 from speechrepro.report.results import Results
 from speechrepro.retrieval.corpora import LIBRITTS_SUBSETS
+from speechrepro.retrieval.headlines import headlines
 from speechrepro.retrieval.vocabulary import EPOCHS, LAST_LAYER, RATES, USES, WIDTHS
 
 ECAPA = "speechbrain/spkrec-ecapa-voxceleb"
@@ -248,9 +250,10 @@ def _findings(results: Results) -> Iterator[Finding]:
             departures = _departures_up_to("composers" if "deepsets" in name else "calibration", corpus, results)
             if rows.empty:
                 yield Finding(claim, corpus, departures="the `composers` experiment did not run")
-            for row in rows.itertuples():
+            for row in rows.assign(failed=is_failed(rows)).itertuples():
                 scope = f"{corpus}, {row.attributes} attributes" if row.attributes else corpus
-                yield Finding(claim, scope, row.value, row.ci_low, row.ci_high, departures, row.note)
+                note = NEEDS_FAILED_JOB if row.failed else row.note
+                yield Finding(claim, scope, row.value, row.ci_low, row.ci_high, departures, note, row.failed)
 
 
 PAPER = Paper(
@@ -272,4 +275,5 @@ PAPER = Paper(
     remarks={"panel": ", which the paper does not fully specify", "msp_podcast": "; it is licensed, so set its `root`"},
     claims=list(CLAIMS.values()),
     findings=_findings,
+    headlines=headlines,
 )

@@ -1,6 +1,7 @@
 """The study's jobs, from a config: corpus, panel, embeddings, calibration, composers, tables."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,12 @@ def plan_study(context: Context) -> Plan:
         speech_hours=sum(corpus.speech_seconds for corpus in corpora) / 3600,
         download_bytes=LIBRITTS_R_BYTES * any(source in paper.LIBRITTS_AUDIO for source in downloads),
         basis=costs.BASIS,
+        can_score=_has_a_measured_corpus,
     )
+
+
+def _has_a_measured_corpus(inputs: Mapping[str, Any]) -> bool:
+    return any(all(splits) for name in ("events", "products") for splits in inputs[name].values())
 
 
 class CorpusPlan:
@@ -248,6 +254,7 @@ class CorpusPlan:
             settings["format"],
             list(self.thresholds),
             list(self.splits),
+            len(settings["seeds"]),
             encoders,
             departures,
             details,

@@ -20,6 +20,7 @@ from speechrepro.report.blocks import (
     study_section,
     with_cells,
 )
+from speechrepro.report.failed import is_failed, lacking
 from speechrepro.report.published import only_published, with_published
 from speechrepro.report.results import Results
 from speechrepro.retrieval.composers import COMPOSERS
@@ -82,6 +83,8 @@ def _blocks(results: Results) -> Iterator[Block]:
         caption = "Percent of the full affine gain that intercepts alone recover, by the weight of the positives."
         yield crosstab("Priors", table, ["weight"], "column", caption, "retrieval_priors")
     for corpus, bins in results["retrieval_reliability"].groupby("corpus", sort=False):
+        if is_failed(bins).any():  # the tables below say so
+            continue
         caption = "How often each relation holds, by the probability given to it. The diagonal is calibrated."
         yield Plot(f"Reliability: {corpus}", _reliability(bins), caption, f"retrieval_reliability_{corpus}")
     caption = "The mean over relations."
@@ -101,8 +104,8 @@ def _gain_blocks(plot: GainPlot, rows: pd.DataFrame) -> Iterator[Block]:
     )
     if notes := "; ".join(filter(None, rows["note"].unique())):
         caption += f" Points left out: {notes}."
-    yield Plot(plot.title, _gains(rows, plot), caption, name)
     keys = ["composer", *plot.varied]
+    yield Plot(plot.title, _gains(rows, plot), caption + lacking(rows, "corpus", *keys), name)
     yield crosstab(f"{plot.title}, in numbers", with_cells(rows, 2), keys, "column", caption, name, folded=True)
 
 

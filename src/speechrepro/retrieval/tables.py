@@ -14,6 +14,7 @@ from speechrepro.core.files import read_arrays, read_json
 from speechrepro.core.items import Items
 from speechrepro.core.outputs import write_table
 from speechrepro.core.worker import Work
+from speechrepro.report.failed import FAILED, FAILED_ROW, table_of
 from speechrepro.report.paper import Departure, departures_table
 from speechrepro.retrieval.bootstrap import TOO_SMALL, MeanNaps, Row
 from speechrepro.retrieval.events import MEASURES, EventMeasures
@@ -21,7 +22,7 @@ from speechrepro.retrieval.experiments import BUDGETED_COMPOSERS, COMPARED_INPUT
 from speechrepro.retrieval.paper import DEVIATIONS
 from speechrepro.retrieval.search import write_index
 from speechrepro.retrieval.splits import Split
-from speechrepro.retrieval.vocabulary import AFFINE_INPUTS, number_key
+from speechrepro.retrieval.vocabulary import AFFINE_INPUTS, EVENTS, INPUTS, SPEAKER, kind_of, number_key, product_key
 
 _FIGURE = ("value", "ci_low", "ci_high")
 _EVENT = ("corpus", "attribute", "state")
@@ -48,6 +49,7 @@ class CorpusSummary:
     """The names and paths of a corpus, which no earlier job is told.
 
     attributes: their names, after the speaker.
+    seeds: how many each composer is trained with.
     encoders: for each use, the model's `name`, its `folder`, the `hash` of its files, and the `layer`.
     details: from `Panel.details`. The demo's are in its panel's result.
     working_folder: where relative paths start.
@@ -57,6 +59,7 @@ class CorpusSummary:
     format: str
     attributes: list[str]
     splits: list[str]
+    seeds: int
     encoders: dict[str, dict[str, Any]]
     departures: list[Departure]
     details: dict[str, Any] | None
@@ -71,6 +74,7 @@ def write_tables(
     positive_weights: Sequence[float],
     composers: Sequence[str],
 ) -> None:
+    """An input that is lost is None. A figure is a mean over splits and seeds, so it fails if one of them does."""
     stored = {name: work.input(name) for name in work.job.inputs}
     rows: dict[str, list[Row]] = defaultdict(list)
     synthetic = any(corpus.format == "demo" for corpus in corpora)
@@ -78,15 +82,16 @@ def write_tables(
     rows["retrieval_provenance"] += [{"item": f"deviation {n}", "value": text} for n, text in enumerate(DEVIATIONS, 1)]
     for corpus in corpora:
         folders = {name: by_corpus.get(corpus.name) for name, by_corpus in stored.items()}
-        details = corpus.details or read_json(folders["panel"] / "details.json")
+        details = corpus.details or (read_json(folders["panel"] / "details.json") if folders["panel"] else {})
         for table, found in _corpus_rows(
-            corpus, folders, dict(details["facts"]), experiments, budgets, positive_weights, composers
+            corpus, folders, dict(details.get("facts", ())), experiments, budgets, positive_weights, composers
         ):
             rows[table] += [{"corpus": corpus.name} | row for row in found]
-        _publish_panel(corpus, folders, details, work.output)
+        if folders["panel"] and (folders["demo"] if corpus.format == "demo" else True):
+            _publish_panel(corpus, folders, details, work.output)
     rows["retrieval"].sort(key=lambda row: EXPERIMENT_ORDER.index(row["experiment"]))
     for table, columns in COLUMNS.items():
-        write_table(pd.DataFrame(rows[table], columns=list(columns)), work.output / f"tables/{table}.csv")
+        write_table(table_of(rows[table], columns), work.output / f"tables/{table}.csv")
     departures = departures_table((each for corpus in corpora for each in corpus.departures), ["corpus", "stage"])
     write_table(departures, work.output / "tables/retrieval_departures.csv")
 
@@ -101,40 +106,66 @@ def _corpus_rows(
     composers: Sequence[str],
 ) -> Iterator[tuple[str, Iterable[Row]]]:
     """Rows, with the name of their table. `folders` are the corpus's results, by their names in the rule."""
-    events = EventMeasures([read_arrays(folder / "events.npz") for folder in folders["events"]])
-    yield "relations", events.relation_rows()
-    yield "retrieval", events.calibration_rows()
-    yield "retrieval_events", events.event_rows()
-    yield "retrieval_reliability", events.reliability_rows()
-    yield "retrieval_contrasts", events.contrast_rows()
+    pairs: object = FAILED
+    if all(folders["events"]):
+        events = EventMeasures([read_arrays(folder / "events.npz") for folder in folders["events"]])
+        pairs = events.pairs
+        yield "relations", events.relation_rows()
+        yield "retrieval", events.calibration_rows()
+        yield "retrieval_events", events.event_rows()
+        yield "retrieval_reliability", events.reliability_rows()
+        yield "retrieval_contrasts", events.contrast_rows()
+    else:
+        yield from _failed_event_rows(corpus.attributes)
 
-    products, runs = (
-        [read_arrays(folder / "products.npz") for folder in folders["products"]],
-        training_runs(experiments, budgets, composers),
-    )
-    sums = {key: np.array([split[key] for split in products]) for key in products[0]}
-    counts, distinct, unfiltered = (sums.pop(key)[0] for key in ("counts", "distinct", "unfiltered"))
-    sums |= {run: np.array([np.stack(list(Items(each)), axis=1) for each in folders["training"][run]]) for run in runs}
-    for size, count in enumerate(distinct.tolist(), 2):
-        naps = MeanNaps(sums, counts, size)
-        yield "retrieval", [{"experiment": "queries", "attributes": str(size), "metric": "count", "value": count}]
+    runs = training_runs(experiments, budgets, composers)
+    sums = _sums(folders, runs, weights)
+    counts, distinct, unfiltered = (sums.pop(key, [None])[0] for key in ("counts", "distinct", "unfiltered"))
+    for size in range(2, len(corpus.attributes) + 2):
+        naps = MeanNaps(sums, counts, size, corpus.seeds if runs else 1)
+        count = FAILED_ROW if distinct is None else {"value": int(distinct[size - 2])}
+        yield "retrieval", [{"experiment": "queries", "attributes": str(size), "metric": "count", **count}]
         yield "retrieval", experiment_rows(naps, experiments, budgets, weights, composers)
         yield "retrieval_contrasts", contrast_rows(naps)
     for run in runs:
         for split, folder in zip(corpus.splits, folders["selection"][run], strict=True):
-            selections = read_json(folder / "selection.json")
-            yield "retrieval_selection", [{"split": split, "run": run} | _selection_row(each) for each in selections]
+            selections = map(_selection_row, read_json(folder / "selection.json")) if folder else [FAILED_ROW]
+            yield "retrieval_selection", [{"split": split, "run": run} | each for each in selections]
 
     for use, encoder in sorted(corpus.encoders.items()):
-        arithmetic = sorted({read_json(folder / "arithmetic.json")[use] for folder in folders["split"]})
+        arithmetic = sorted({read_json(each / "arithmetic.json")[use] if each else FAILED for each in folders["split"]})
         facts |= {f"{use} encoder": encoder["name"], f"{use} encoder files hash": encoder["hash"]}
         facts[f"{use} encoder arithmetic"] = ", ".join(arithmetic)
-    facts |= {"format": corpus.format, "evaluation pairs": events.pairs}
-    facts |= {f"queries of {size} attributes before filtering": count for size, count in enumerate(unfiltered, 2)}
+    facts |= {"format": corpus.format, "evaluation pairs": pairs}
+    if unfiltered is not None:
+        facts |= {f"queries of {size} attributes before filtering": count for size, count in enumerate(unfiltered, 2)}
     yield (
         "retrieval_provenance",
         [{"item": f"{corpus.name} {item}", "value": str(value)} for item, value in facts.items()],
     )
+
+
+def _sums(folders: dict[str, Any], runs: Iterable[str], weights: Sequence[float]) -> dict[str, Any]:
+    """The arrays of Product and of each run, by split, or None if one is lost. All need the counts of Product's job."""
+    if not all(folders["products"]):
+        return dict.fromkeys([*(product_key(input_, weight) for input_ in INPUTS for weight in (1, *weights)), *runs])
+    products = [read_arrays(folder / "products.npz") for folder in folders["products"]]
+    sums: dict[str, Any] = {key: np.array([split[key] for split in products]) for key in products[0]}
+    for run in runs:
+        trained = folders["training"][run]
+        sums[run] = np.array([np.stack(list(Items(each)), axis=1) for each in trained]) if all(trained) else None
+    return sums
+
+
+def _failed_event_rows(attributes: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
+    """In place of the rows of `EventMeasures`."""
+    names = [(name, state) for name in (SPEAKER, *attributes) for state in EVENTS[kind_of(name)]]
+    events = [{"attribute": name, "state": state} | FAILED_ROW for name, state in names]
+    yield "relations", [event | {"metric": metric} for event in events for metric in ("prevalence", "auroc")]
+    yield "retrieval", [{"experiment": "calibration", "input": each, "metric": "ece"} | FAILED_ROW for each in INPUTS]
+    for table in ("retrieval_events", "retrieval_reliability"):
+        yield table, [event | {"input": each} for event in events for each in INPUTS]
+    yield "retrieval_contrasts", [{"contrast": name} | FAILED_ROW for name in ("affine_auroc_change", "ece_drop")]
 
 
 def _selection_row(selection: dict[str, Any]) -> Row:
@@ -207,6 +238,7 @@ def _publish_panel(corpus: CorpusSummary, folders: dict[str, Any], details: dict
     # Labels keep every digit, since a pair may lie exactly on a threshold.
     labels = {f"label_{name}": [repr(row[n]) for row in panel["labels"]] for n, name in enumerate(corpus.attributes)}
     write_table(pd.DataFrame(columns | labels), folder / "panel.csv")
-    first = folders["split"][0]
-    split, readouts = Split.load(first, corpus.attributes), read_arrays(first / "readouts.npz")
-    write_index(output / f"search/{corpus.name}.npz", split, readouts, columns, corpus.encoders, corpus.working_folder)
+    if first := folders["split"][0]:
+        split, readouts = Split.load(first, corpus.attributes), read_arrays(first / "readouts.npz")
+        index = output / f"search/{corpus.name}.npz"
+        write_index(index, split, readouts, columns, corpus.encoders, corpus.working_folder)

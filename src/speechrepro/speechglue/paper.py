@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from speechrepro.report.failed import failed_names, is_failed
+from speechrepro.report.headlines import scores_in_words
 from speechrepro.report.paper import PERCENT, Claim, Departure, Finding, Paper, Row, both_intervals, describe_departures
 from speechrepro.report.results import Results
 from speechrepro.speechglue.glue import OFFICIAL
+from speechrepro.speechglue.headlines import headlines
 
 LARGE_TASKS = ("sst2", "qqp", "mnli", "qnli")
 BATCH_SIZE, LEARNING_RATE = 32, 1e-4
@@ -63,13 +66,13 @@ def schedule(task: str, probe: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def departures(settings: Mapping[str, Any], counts: Mapping[str, Any]) -> Iterator[Departure]:
-    """`counts` has the rows `used` in each split of each task. Chance goes by the dev labels alone."""
+    """`counts` has the rows `used` in each split of each task that was read. Chance goes by the dev labels alone."""
     systems = settings["systems"]
     if settings["glue"] == "demo":
         yield Departure("data", "made-up sentences", "GLUE")
     for task in settings["tasks"]:
         probes = [{"task": task, "system": name} for name in systems]
-        for split, official in OFFICIAL[task][0].items():
+        for split, official in OFFICIAL[task][0].items() if task in counts else ():
             used = counts[task][split]["used"]
             if abs(used - official) > ROW_TOLERANCE * official:
                 for scope in probes if split == "train" else [{"task": task}]:
@@ -129,14 +132,15 @@ def nearest(figure: Row, results: Results) -> str:
     rows = rows[(rows["task"] == figure["task"]) & (rows["split"] == figure["split"]) & rows["metric"].isin(metrics)]
     named = rows[rows["system"].str.contains(figure["system"], case=False, regex=False)]
     rows = named if len(named) else rows[rows["kind"] == ("text" if "text" in figure["system"] else "speech")]
-    listed = ", ".join(f"{row.system} {row.metric} {row.value:.1f}" for row in rows.dropna(subset="value").itertuples())
+    rows = rows[rows["value"].notna() | is_failed(rows)]
+    listed = ", ".join(rows["system"] + " " + rows["metric"] + " " + scores_in_words(rows))
     return listed and f"nearest here{', on synthetic data' if results.is_synthetic('speechglue') else ''}: {listed}"
 
 
 def findings(results: Results) -> Iterator[Finding]:
     """The speech models' mean headline score against the best rival's, averaged over dev sets."""
-    rows = results["speechglue"]
-    rows = rows[rows["headline"] & (rows["examples"] >= FEWEST_EXAMPLES)]
+    rows = results["speechglue"].query("headline")
+    rows = rows[~(rows.groupby(["task", "split"])["examples"].transform("max") < FEWEST_EXAMPLES)]  # or of unknown size
     over_seeds = (1.96 * rows["sd"] / np.sqrt(rows["seeds"])).fillna(0)
     rows = rows.assign(margin=np.hypot((rows["ci_high"] - rows["ci_low"]) / 2, over_seeds))
     rows = rows.fillna({"value": 0, "margin": 0})  # a constant prediction correlates with nothing
@@ -150,6 +154,8 @@ def findings(results: Results) -> Iterator[Finding]:
             yield Finding(claim, departures=f"no dev set has {FEWEST_EXAMPLES} examples")
         elif speech.empty or rivals.empty:
             yield Finding(claim, departures=f"needs a system of the kind speech, and one of {' or '.join(kinds)}")
+        elif lost := failed_names(rows[rows["kind"].isin(["speech", *kinds])], "task", "system"):
+            yield Finding(claim, departures=f"lacks {lost}", failed=True)
         else:
             best = rivals.loc[rivals["value"].idxmax()]
             lead, margin = speech["value"].mean() - best["value"], math.hypot(speech["margin"].mean(), best["margin"])
@@ -175,4 +181,5 @@ PAPER = Paper(
     nearest=nearest,
     claims=list(CLAIMS.values()),
     findings=findings,
+    headlines=headlines,
 )

@@ -4,6 +4,7 @@ prepare -> synthesize -> encode -> probe, pool -> tabulate
                       -> measure, recognize    ->
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -168,7 +169,12 @@ def plan_study(context: Context) -> Plan:
         missing_packages=voice.missing_packages if voice else (),
         speech_hours=sum(task.costs.seconds for task in tasks if voice) / 3600,
         basis=f"{costs.basis(voice)}; {reading} of {len(weighted)} probes read cached frames",
+        can_score=_has_examples,
     )
+
+
+def _has_examples(inputs: Mapping[str, Any]) -> bool:
+    return any(inputs["examples"].values())
 
 
 def _plan_task(context: Context, name: str) -> _TaskPlan:

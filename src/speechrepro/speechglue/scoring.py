@@ -22,6 +22,10 @@ def scores(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[st
     return _from_confusion(_cells(labels, predictions, classes).sum(-2), classes)
 
 
+def metrics(task: Task) -> list[str]:
+    return list(scores(np.arange(2), np.arange(2), len(task.classes)))
+
+
 def resampled_scores(labels: np.ndarray, predictions: np.ndarray, classes: int, seed: int) -> dict[str, np.ndarray]:
     """[resamples, seeds] scores of [seeds, examples] predictions. All seeds see the same resample of examples."""
     random = np.random.default_rng(seed)

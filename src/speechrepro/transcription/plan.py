@@ -74,7 +74,12 @@ def plan_study(context: Context) -> Plan:
         speech_hours=sum(seconds.values()) * len(conditions) / 3600,
         download_bytes=4 * sum(model.parameters for model in models if model.from_hub),
         basis=BASIS,
+        can_score=_has_transcripts,
     )
+
+
+def _has_transcripts(inputs: Mapping[str, Any]) -> bool:
+    return any(inputs["transcripts"]) and inputs.get("demo", "a sheet of the user's") is not None
 
 
 def _check_files(

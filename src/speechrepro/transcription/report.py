@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from speechrepro.report.blocks import (
+    FAILED_CELL,
     Alignment,
     Alignments,
     Block,
@@ -24,6 +25,7 @@ from speechrepro.report.blocks import (
     study_section,
     with_intervals,
 )
+from speechrepro.report.failed import is_failed, lacking
 from speechrepro.report.results import Results
 from speechrepro.transcription.paper import PAPER
 
@@ -42,6 +44,7 @@ def section(results: Results) -> Section:
 def _blocks(results: Results) -> Iterator[Block]:
     rates = results["transcription"]
     rates = rates.assign(cell=with_intervals(rates))
+    missing = lacking(rates, "model")
     original = rates[rates["condition"] == "original"]
     overall = original[(original["feature"] == "all") & original["metric"].isin(METRICS)].replace({"metric": METRICS})
     caption = f"Percent, over {overall['recordings'].max()} recordings, with 95% intervals over recordings."
@@ -56,7 +59,9 @@ def _blocks(results: Results) -> Iterator[Block]:
     levels = levels[levels.groupby("feature")["level"].transform("nunique") > 1]
     if len(levels):
         caption = f"Pooled WER with 95% intervals, for up to {MOST_LEVELS} levels. Brackets count the recordings."
-        yield Plot("Errors by feature", _by_feature(levels), caption, "transcription_features")
+        yield Plot(
+            "Errors by feature", _by_feature(levels[~is_failed(levels)]), caption + missing, "transcription_features"
+        )
         keys = ["feature", "level", "recordings"]
         yield crosstab(
             "Errors by feature, in numbers", levels, keys, "model", "WER in percent.", "transcription_features", True
@@ -64,21 +69,23 @@ def _blocks(results: Results) -> Iterator[Block]:
     sweep = rates[(rates["feature"] == "all") & (rates["metric"] == "wer")]
     if (sweep["degradation"] != "").any():
         caption = "The same recordings, degraded at set strengths. Pooled WER with 95% intervals."
-        yield Plot("Degradation sweep", _sweep(sweep), caption, "transcription_sweep")
+        yield Plot("Degradation sweep", _sweep(sweep[~is_failed(sweep)]), caption + missing, "transcription_sweep")
         yield crosstab("The sweep, in numbers", sweep, ["condition"], "model", caption, "transcription_sweep", True)
-    confusions = results["transcription_confusions"].groupby("model").head(MOST_CONFUSIONS)
+    confusions = results["transcription_confusions"].dropna(subset="count").groupby("model").head(MOST_CONFUSIONS)
     if len(confusions):
-        yield listing("Commonest confusions", confusions.astype(str), labels=3, folded=True)
-    yield _lyrics(results)
+        shown = confusions[["model", "reference", "hypothesis"]].assign(count=confusions["count"].map("{:.0f}".format))
+        yield listing("Commonest confusions", shown, missing.strip(), labels=3, folded=True)
+    yield _lyrics(results, missing)
 
 
 def _effects(effects: pd.DataFrame) -> Tabular:
-    rows: list[list[Cell | str]] = [
-        [row.model, "" if pd.isna(row.rank) else f"{row.rank:.0f}", row.feature, row.note]
-        + (["", ""] if pd.isna(row.effect) else [Cell(number(row.effect, 2), interval(row.ci_low, row.ci_high, 2))])
-        + ([] if pd.isna(row.effect) else ["" if pd.isna(row.p_adjusted) else f"{row.p_adjusted:.2g}"])
-        for row in effects.itertuples()
-    ]
+    rows: list[list[Cell | str]] = []
+    for row, failed in zip(effects.itertuples(), is_failed(effects), strict=True):
+        absent: Cell | str = FAILED_CELL if failed else ""
+        effect = Cell(number(row.effect, 2), interval(row.ci_low, row.ci_high, 2))
+        rows.append([row.model, "" if pd.isna(row.rank) else f"{row.rank:.0f}", row.feature, row.note])
+        rows[-1].append(absent if pd.isna(row.effect) else effect)
+        rows[-1].append(absent if pd.isna(row.p_adjusted) else f"{row.p_adjusted:.2g}")
     caption = (
         "Each feature's association with a recording's WER: Spearman's rho for numbers, and Kruskal-Wallis epsilon for "
         "groups. P-values are corrected for the number of tests; one over 0.05 shows no effect."
@@ -115,10 +122,9 @@ def _sweep(rows: pd.DataFrame) -> Figure:
     return add_legend(figure)
 
 
-def _lyrics(results: Results) -> Alignments:
-    recordings = (
-        results["recordings"].query("condition == 'original'").sort_values("wer", ascending=False, kind="stable")
-    )
+def _lyrics(results: Results, missing: str) -> Alignments:
+    recordings = results["recordings"].query("condition == 'original'")
+    recordings = recordings[~is_failed(recordings)].sort_values("wer", ascending=False, kind="stable")
     table = results["transcription_alignments"]
     places = table.groupby(["model", "file_name"]).indices
     chunks = list(table[["operation", "reference", "hypothesis"]].itertuples(index=False, name=None))
@@ -137,6 +143,6 @@ def _lyrics(results: Results) -> Alignments:
     )
     return Alignments(
         "Aligned lyrics",
-        f"Worst first. Words that Whisper missed are struck out, and its own are underlined.{rest}",
+        f"Worst first. Words that Whisper missed are struck out, and its own are underlined.{rest}{missing}",
         alignments,
     )

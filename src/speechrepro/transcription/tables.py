@@ -12,6 +12,7 @@ from speechrepro.core.items import Items
 from speechrepro.core.outputs import write_table
 from speechrepro.core.progress import progress
 from speechrepro.core.worker import Work
+from speechrepro.report.failed import FAILED, FAILED_ROW, STATUS
 from speechrepro.transcription.decoding import read_transcripts
 from speechrepro.transcription.degradation import ORIGINAL
 from speechrepro.transcription.demo import SHEET
@@ -33,6 +34,15 @@ from speechrepro.transcription.text import (
 
 CONFUSIONS_PER_MODEL = 100
 ALIGNMENT_COLUMNS = ["model", "file_name", "position", "operation", "reference", "hypothesis"]
+# The columns that a failed model's rows have. Without any, it has one row.
+SAME_FOR_EVERY_MODEL = {
+    "transcription": ["condition", "feature", "level", "metric", "recordings", "degradation", "strength", "unit"],
+    "recordings": ["condition", "file_name"],
+    "transcription_effects": ["feature"],
+    "transcription_confusions": [],
+    "transcription_alignments": [],
+}
+NEEDS_EVERY_MODEL = "no p-value or rank: the correction covers every model, and one failed"
 Alignments = dict[tuple[str, str], list[Chunk]]
 
 
@@ -46,7 +56,7 @@ def write_tables(
     """Score each model's `transcripts`, and write the study's tables.
 
     files: `spellings`, and where the run has them, `word_list`, `sheet`, and the `audio` and `label_tracks` it names.
-    models: the name and identity of each, in the order of `transcripts`.
+    models: the name and identity of each, in the order of `transcripts`, where one that failed is None.
     conditions: the name of each, and the unit of its strength.
     study: the config's section, for the settings that score and those that the provenance shows.
     """
@@ -55,12 +65,17 @@ def write_tables(
     sheet = read_sheet(sheet_file.path, work.files)
     spellings = read_spellings(files["spellings"].path, language)
     listed = read_word_list(files["word_list"].path, language) if "word_list" in files else frozenset()
-    decoded = {name: Items(folder) for (name, _), folder in zip(models, work.input("transcripts"), strict=True)}
+    folders = {name: folder for (name, _), folder in zip(models, work.input("transcripts"), strict=True)}
+    decoded = {name: Items(folder) for name, folder in folders.items() if folder}
+    failed = [name for name in folders if name not in decoded]
     transcripts = pd.concat(read_transcripts(items).assign(model=name) for name, items in decoded.items())
-    tables = analyse(sheet, transcripts, dict(conditions), language, spellings, listed, study["bootstrap"])
+    tables = analyse(sheet, transcripts, dict(conditions), language, spellings, listed, study["bootstrap"], failed)
     facts = _provenance(study, sheet, {**files, "sheet": sheet_file}, tables["recordings"])
     for name, identity in models:
-        facts |= {f"{name} identity": identity, f"{name} arithmetic": decoded[name].arithmetic}
+        facts |= {
+            f"{name} identity": identity,
+            f"{name} arithmetic": FAILED if name in failed else decoded[name].arithmetic,
+        }
     tables["transcription_provenance"] = pd.DataFrame({"item": list(facts), "value": list(facts.values())})
     for name, table in tables.items():
         write_table(table, work.output / "tables" / f"{name}.csv")
@@ -74,10 +89,12 @@ def analyse(
     spellings: Spellings,
     listed: frozenset[str],
     draws: int,
+    failed: Sequence[str] = (),
 ) -> dict[str, pd.DataFrame]:
     """`transcripts` has a hypothesis for each model, condition and sha256. `conditions` gives each one's unit.
 
     Numbers may also be read in the `language` that a recording's original was decoded in, where `transcripts` has that.
+    The models that `failed` have no transcripts, and get rows that say so.
     """
     songs, features = sheet.songs, sheet.features.copy()
     lyrics = [what_is_sung(text) for text in songs["transcription"]]
@@ -103,7 +120,7 @@ def analyse(
         recordings.append(pd.DataFrame(columns))
     wers = {model: pd.Series(rates(counts[model, ORIGINAL])["wer"], songs.index) for model in models}
     units = {_unit(text) for text in lyrics if text.strip()} or {"word"}
-    return {
+    tables = {
         "transcription": metric_table(counts, features, draws, conditions).assign(
             scored_by=" and ".join(sorted(units))
         ),
@@ -113,6 +130,24 @@ def analyse(
         "transcription_alignments": _alignments(alignments),
         "transcription_features": songs[["file_name"]].join(features),
     }
+    return _with_failed_models(tables, failed) if failed else tables
+
+
+def _with_failed_models(tables: Mapping[str, pd.DataFrame], failed: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """Holm's correction covers every model, so the others keep their effects but lose what rests on a p-value."""
+    effects = tables["transcription_effects"].astype({"significant": "boolean"}).reset_index(drop=True)
+    tested = effects["effect"].notna()
+    effects.loc[tested, ["rank", "p_adjusted", "significant"]] = None
+    effects.loc[tested, "note"] = NEEDS_EVERY_MODEL
+    effects[STATUS] = tested.map({True: FAILED, False: ""})
+    by_model = effects.groupby("model", sort=False)
+    effects = pd.concat(rows.sort_values("effect", key=abs, ascending=False, kind="stable") for _, rows in by_model)
+    marked = {**tables, "transcription_effects": effects}
+    for name, columns in SAME_FOR_EVERY_MODEL.items():
+        table = marked[name]
+        first = table.loc[table["model"] == effects["model"].iloc[0], columns] if columns else pd.DataFrame(index=[0])
+        marked[name] = pd.concat([table, *(first.assign(model=model, **FAILED_ROW) for model in failed)])
+    return marked
 
 
 def _languages(transcripts: pd.DataFrame, hashes: pd.Series, default: str) -> dict[str, list[str]]:
@@ -166,7 +201,7 @@ def _provenance(
         "language": "detected for each recording" if study["detect_language"] else language,
         **{name.replace("_", " "): str(decoding[name]) for name in sorted(decoding)},
         "voice activity detection": "off",
-        "numbers": _number_rules(sorted({language, *recordings["language"]})),
+        "numbers": _number_rules(sorted({language, *recordings["language"].dropna()})),
         "scored by": " and ".join(sorted(set(recordings.loc[recordings["words"] > 0, "scored_by"]))) or "word",
         "spelling table": study["spellings"] or "the shipped one",
         "spelling table sha256": files["spellings"].identity,
