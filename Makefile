@@ -4,8 +4,7 @@ BIN := .venv/bin
 .PHONY: demo install test lint test-cluster bench fingerprints pin graph
 
 demo: install
-	$(BIN)/snakemake --profile profiles/local --configfile config/demo.yaml --quiet rules
-	@echo "Open $(CURDIR)/results/demo/report.html"
+	$(BIN)/speechrepro run demo
 
 install: .venv/installed
 

@@ -39,6 +39,14 @@ include: "rules/download.smk"
 include: "rules/report.smk"
 
 
+onstart:
+    with stopping_on_bad_input():
+        DRIVER.begin()
+
+
 onsuccess:
-    if RUN and RUN.finish():
-        print(f"The report is {Path(RESULTS, 'report.html').resolve()}", file=sys.stderr)
+    DRIVER.end()
+
+
+onerror:
+    DRIVER.end()

@@ -16,6 +16,7 @@ import pandas as pd
 from speechrepro.core.audio import write_wav
 from speechrepro.core.inputs import SETTLED_SECONDS, FileCache
 from speechrepro.core.outputs import write_table
+from speechrepro.report.published import read_published
 from speechrepro.report.results import Results
 from speechrepro.report.verdicts import write_verdicts
 from speechrepro.studies import papers, write_page
@@ -83,7 +84,7 @@ def report(folder):
     for name, table in records.items():
         write_table(table, folder / "tables" / f"{name}.csv")
     published = sorted(Path(__file__).parents[1].glob("config/published/*.csv"))
-    write_verdicts(Results(folder.glob("tables/*.csv")), published, papers(), folder)
+    write_verdicts(Results(folder.glob("tables/*.csv")), read_published(published, papers()), papers(), folder)
     write_page(Results(folder.glob("tables/*.csv")), folder, [])
 
 

@@ -3,15 +3,10 @@
 
 from contextlib import contextmanager
 
-from snakemake.settings.types import DeploymentMethod
-
 from speechrepro.core.config import from_command_line, load_config, read_yaml
 from speechrepro.core.errors import InputError, naming_disk_faults
 from speechrepro.core.jobs import Schedule
 from speechrepro.core.store import RECORD, Stores
-
-IN_CONDA_ENVS = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-RESULTS = Path(str(config.get("results", read_yaml(ROOT / "config/config.yaml")["results"]))).expanduser()
 
 
 @contextmanager
@@ -26,9 +21,11 @@ def stopping_on_bad_input():
 
 
 if workflow.is_main_process:
+    from speechrepro.launch.driver import Driver
     from speechrepro.run import ALL, Run, mark_refused
     from speechrepro.studies import STUDIES
 
+    RESULTS = Path(str(config.get("results", read_yaml(ROOT / "config/config.yaml")["results"]))).expanduser()
     if any(argument.startswith("--delete-a") for argument in sys.argv):
         sys.exit("Error: --delete-all-output would delete work that other runs share. Use `speechrepro clean`.")
     with stopping_on_bad_input():
@@ -36,12 +33,12 @@ if workflow.is_main_process:
         AMENDED = from_command_line(workflow.config_settings.config or {})
         config.update(load_config(AMENDED, ROOT / "config", STUDIES, workflow.config_settings.configfiles))
         PLANNED = RUN = Run(dict(config), ROOT)
-    for line in RUN.left_out + RUN.missing_software(RUN.tables, IN_CONDA_ENVS):
-        print(line, file=sys.stderr)
-else:  # a cluster job reads these files again
-    PLANNED, RUN = Schedule.load(RESULTS), None
+    DRIVER = Driver(workflow, RUN)
+else:  # a cluster job reads the run's copy of these files
+    PLANNED, RUN = Schedule.load(config["schedule"]), None
     config.update(PLANNED.config)
 
+RESULTS = Path(config["results"])
 STORES = Stores.of(config)
 STUDIES_NAMED = [path.stem for path in sorted(ROOT.glob("rules/*.smk")) if path.stem in PLANNED.parts]
 
@@ -63,7 +60,7 @@ def job_threads(wildcards):
 
 
 def job_memory(wildcards, attempt):
-    return round(job_of(wildcards).cost.megabytes * 1.5 ** (attempt - 1))
+    return round(job_of(wildcards).cost.host_megabytes(config["device"]) * 1.5 ** (attempt - 1))
 
 
 def job_minutes(wildcards, attempt):
@@ -75,7 +72,7 @@ def env_by_code(ending, env, otherwise):
 
     def chosen(wildcards):
         needs_it = any(target.endswith(ending) for target in job_of(wildcards).code)
-        return str(ROOT / "envs" / (env if needs_it else otherwise))
+        return f"../envs/{env if needs_it else otherwise}"
 
     return chosen
 
@@ -118,7 +115,7 @@ def published(target):
             return [f"{RESULTS}/.published/{target}"]
         if not workflow.dryrun:
             with stopping_on_bad_input():
-                RUN.start(target, IN_CONDA_ENVS)
+                DRIVER.prepare(target)
         elif absent := RUN.absent(RUN.jobs_left(target)):
             print(f"A run first makes {len(absent)} downloads, and then plans again.", file=sys.stderr)
         markers = [f"{RESULTS}/.published/{step}" for step in RUN.steps_to_publish(target)]

@@ -8,4 +8,4 @@ from speechrepro.core.worker import logged
 from speechrepro.report.manifest import publish
 
 with logged(snakemake.log[0], snakemake.threads):
-    publish(Schedule.load(snakemake.config["results"]), snakemake.params.parts)
+    publish(Schedule.load(snakemake.config["schedule"]), snakemake.params.parts)

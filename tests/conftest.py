@@ -179,12 +179,16 @@ class Workflow:
         assert done.returncode == 0 or not check, done.stdout[-6000:]
         return done
 
+    @staticmethod
+    def speechrepro_command(*arguments):
+        program = "import sys; from speechrepro.cli import main; sys.exit(main())"
+        return [sys.executable, "-c", program, *map(str, arguments)]
+
     def speechrepro(self, *arguments, prefix=(), stdout=subprocess.PIPE):
         """The command of this copy of the project, in the working directory."""
         self.command()  # writes the config
-        program = "import sys; from speechrepro.cli import main; sys.exit(main())"
         env = os.environ | {"PYTHONPATH": str(self.root / "src")}
-        command = [*prefix, sys.executable, "-c", program, *map(str, arguments)]
+        command = [*prefix, *self.speechrepro_command(*arguments)]
         return subprocess.run(command, cwd=self.folder, env=env, stdout=stdout, stderr=subprocess.PIPE, text=True)
 
     def planned(self, *flags, targets=()):

@@ -45,7 +45,7 @@ class FailedRuns:
             for job in failed
             if all(map(is_done, job.upstream()))
         }
-        self.parts = plan_what_finished(self.context, ROOT, self.plans, failures, is_done)
+        self.parts = plan_what_finished(self.context, self.plans, failures, is_done)
         assert all(is_done(job) for job in self.parts.values())
         assert not {
             self.parts.get(name) and self.parts[name].key for name in (self.study, "report_compare", "report_page")

@@ -4,3 +4,5 @@ nolock: true
 ignore-incomplete: true
 keep-incomplete: true
 rerun-triggers: [mtime]
+# A failed job holds up only what depends on it, and the rest is published.
+keep-going: true

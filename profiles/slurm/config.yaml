@@ -10,7 +10,7 @@ set-resources:
     slurm_partition: gpu
     gpu: 1
     # gpu_model: a100
-  # The other rules that want a GPU. No rule outside this list gets one.
+  # The other rules that can use a GPU. One whose jobs will not, such as Piper's speech, goes without these lines.
   speechglue_encode: *gpu
   speechglue_probe: *gpu
   speechglue_recognize: *gpu
@@ -24,6 +24,6 @@ executor: slurm
 software-deployment-method: [conda]
 jobs: 200
 local-cores: 2
-keep-going: true
 retries: 2
 latency-wait: 60
+slurm-init-seconds-before-status-checks: 5  # it grows to 3 minutes while no job ends

@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from speechrepro import __version__
 from speechrepro.core.errors import InputError, naming_disk_faults
+from speechrepro.launch import BRIEF
 from speechrepro.retrieval.cli import add_search_arguments, run_search
 
 if TYPE_CHECKING:
@@ -76,6 +78,8 @@ def _run(arguments: argparse.Namespace) -> int:
     profile = [] if has_profile else ["--profile", str(WORKFLOW / "profiles" / "local")]
     # --configfile swallows the words after it, so it does not come last.
     files = ["--configfile", str(_find_config(arguments.config)), "--snakefile", str(WORKFLOW / "Snakefile")]
+    if not {"-v", "--verbose"} & set(arguments.flags):
+        os.environ[BRIEF] = "1"
     os.execv(sys.executable, [sys.executable, "-m", "snakemake", *profile, *files, *arguments.flags])
 
 
@@ -88,6 +92,14 @@ def _check(arguments: argparse.Namespace) -> int:
     folder = open_results(arguments.results)
     tables, _ = published_tables(folder, STUDIES)
     return check(Results(tables), papers()) or (BAD_INPUT if edited_tables(folder) else 0)
+
+
+def _status(arguments: argparse.Namespace) -> int:
+    from speechrepro.launch.status import status
+    from speechrepro.report.manifest import find_results
+
+    print("\n".join(status(find_results(arguments.results))))
+    return 0
 
 
 def _report(arguments: argparse.Namespace) -> int:
@@ -116,6 +128,7 @@ def _clean(arguments: argparse.Namespace) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("speechrepro", description="Reproduce three speech studies, from data to tables.")
+    parser.add_argument("--version", action="version", version=f"speechrepro {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     config_help = "a config file, or `demo` or `papers` for one that ships"
 
@@ -134,7 +147,8 @@ def _parser() -> argparse.ArgumentParser:
 
     check = commands.add_parser("check", help="print the verdicts; exit 1 if a comparable figure or claim is off")
     report = commands.add_parser("report", help="rebuild a run's report from its tables alone")
-    for each, command in ((check, _check), (report, _report)):
+    status = commands.add_parser("status", help="say what is done, running, failed and left, and the time that remains")
+    for each, command in ((check, _check), (report, _report), (status, _status)):
         each.add_argument(
             "results", nargs="?", type=Path, default="results", help="default: the one run under results/"
         )

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from speechrepro.core import room
 from speechrepro.core.jobs import walk
 from speechrepro.run import Run
 
@@ -36,6 +37,7 @@ def describe(run: Run, file: Path) -> Iterator[str]:
         if shutil.which(program) is None
     ]
     for heading, lines in (
+        ("Disk", room.describe(run.room_needed())),
         ("Data for you to bring", run.left_out),
         (f"Not downloaded yet; a run fetches them, as does `speechrepro run {file} download`", list(absent)),
         ("Missing software", [*run.missing_software(run.plans, in_conda_envs=False), *programs]),

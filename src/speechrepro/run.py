@@ -1,20 +1,23 @@
 """One run of a config: plan its jobs, say which are left, and get the results folder ready for them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from speechrepro.core import room
 from speechrepro.core.config import Config
 from speechrepro.core.downloads import Hub, Url
 from speechrepro.core.errors import InputError
+from speechrepro.core.failures import Failure
 from speechrepro.core.fingerprint import Source
 from speechrepro.core.jobs import Job, Schedule, walk
 from speechrepro.core.store import Stores, Usage, run_id
 from speechrepro.core.study import Context
+from speechrepro.launch.journal import JOURNAL
 from speechrepro.report import manifest
 from speechrepro.report.provenance import config_text
-from speechrepro.studies import STUDIES, notices, plan_studies
+from speechrepro.studies import STUDIES, notices, plan_studies, plan_what_finished
 
 ALL = "all"
 
@@ -32,9 +35,9 @@ class Run:
         self._plan()
 
     def _plan(self) -> None:
-        context = Context(self.config, self._source)
-        with context.inputs as self._inputs:
-            self.plans, report = plan_studies(context, self.root)
+        self._context = Context(self.config, self._source)
+        with self._context.inputs as self._inputs:
+            self.plans, report = plan_studies(self._context, self.root)
         self.tables = {study: plan.tables for study, plan in self.plans.items() if plan.tables}
         self.parts = self.tables | report
         self.jobs = {job.key: job for job in walk(self.parts.values())}
@@ -73,25 +76,26 @@ class Run:
         return sorted(set(filter(None, sources)), key=lambda source: source.name)
 
     def missing_software(self, studies: Iterable[str], in_conda_envs: bool) -> list[str]:
-        plans = [self.plans[study] for study in studies]
-        packages = [] if in_conda_envs else [line for plan in plans for line in plan.missing_packages]
-        return [line for plan in plans for line in plan.missing_programs] + packages
+        return [] if in_conda_envs else [line for study in studies for line in self.plans[study].missing_packages]
 
     def lock(self) -> None:
         """Hold the results folder until this process ends, however it ends."""
         self.results.mkdir(parents=True, exist_ok=True)
         try:
-            self._lock.acquire(blocking=False)
+            self._lock.acquire(timeout=1)  # `status` takes it for a moment
         except Timeout:
             raise InputError(f"another run is using {self.results}; wait for it, or choose another `results`") from None
 
-    def usage(self) -> list[Usage]:
-        roots = dict.fromkeys([self.stores.store, self.stores.scratch])
-        return [Usage(root, self.results, self.jobs.values(), self.stores) for root in roots]
+    def room_needed(self, target: str = ALL) -> list[room.Need]:
+        left = self.jobs_left(target)
+        return room.needs(left, self.absent(left), self.config)
+
+    def usage(self, more: Iterable[Job] = ()) -> list[Usage]:
+        roots, jobs = dict.fromkeys([self.stores.store, self.stores.scratch]), [*self.jobs.values(), *more]
+        return [Usage(root, self.results, jobs, self.stores) for root in roots]
 
     def start(self, target: str, in_conda_envs: bool) -> None:
-        """Download what the target's jobs lack, plan again with those files, and write the schedule that jobs go by."""
-        self.lock()
+        """Download what the target's jobs lack, and plan again with those files. The caller holds the lock."""
         keep_earlier_format(self.results)
         run_id(self.results)
         manifest.mark_unfinished(self.results, self.out_of_date())
@@ -111,9 +115,20 @@ class Run:
             download_all(absent, self.config["downloads"])
             self._plan()
             manifest.mark_unfinished(self.results, self.out_of_date())
-        if self.out_of_date(target):
-            about = {"config": config_text(self.config), "notices": notices(self.plans)}
-            Schedule.of(self.config, self.jobs_left(), self.parts, about).save(self.results)
+
+    def schedule(self, parts: Mapping[str, Job], jobs: Iterable[Job]) -> Schedule:
+        about = {"config": config_text(self.config), "notices": notices(self.plans)}
+        return Schedule.of(self.config, jobs, parts, about)
+
+    def what_finished(self, failures: Mapping[str, Failure]) -> dict[str, Job]:
+        """The parts to publish once these jobs have failed for good. There are none if no study has any score."""
+        self._done.clear()
+        if any(job.key in failures for part, job in self.parts.items() if part not in self.tables):
+            return {}  # the report itself failed
+        parts = plan_what_finished(self._context, self.plans, failures, self.is_done)
+        for usage in self.usage(parts.values()):
+            usage.register()
+        return parts if parts.keys() & self.tables.keys() else {}
 
     def finish(self) -> bool:
         """Whether everything is published. If so, what earlier configs used is given up, for `clean`."""
@@ -131,10 +146,11 @@ def keep_earlier_format(results: Path) -> None:
 
 def mark_refused(results: Path) -> None:
     """After a run that stopped on bad input, the tables of the run before must not pass for its own."""
-    if (results / "tables").is_dir():
+    if (results / "tables").is_dir() or (results / JOURNAL).exists():
         try:
             with FileLock(results / ".lock", blocking=False):
                 keep_earlier_format(results)
                 manifest.mark_unfinished(results, [ALL])
+                (results / JOURNAL).unlink(missing_ok=True)
         except (Timeout, OSError):  # another run answers for the folder, or none can change it
             return

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from speechrepro.core.errors import Problems
 from speechrepro.core.failures import Failure, losses, on_what_finished
-from speechrepro.core.inputs import Input
 from speechrepro.core.jobs import Cost, Job, Stage
 from speechrepro.core.registry import Code
 from speechrepro.core.study import Context, Plan
 from speechrepro.report.failed import failures_of, write_failures
-from speechrepro.report.paper import Paper
-from speechrepro.report.provenance import config_text, records_behind
-from speechrepro.report.published import published_files
+from speechrepro.report.paper import Paper, Row
+from speechrepro.report.provenance import commit_of, config_text, records_behind
+from speechrepro.report.published import published_files, read_published
 from speechrepro.report.results import Results
 from speechrepro.report.verdicts import answer, write_verdicts
 
@@ -31,9 +30,10 @@ EVERY_TABLE = "every table of the study"
 
 
 class Plans(dict[str, Plan]):
-    """Each named study's plan. `published` are the files of published figures, as they were when it was made."""
+    """Each named study's plan. The `published` figures and the `commit` are as they were when it was made."""
 
-    published: Sequence[Input] = ()
+    published: Sequence[Row] = ()
+    commit = ""
 
 
 def papers() -> list[Paper]:
@@ -42,20 +42,21 @@ def papers() -> list[Paper]:
 
 def plan_studies(context: Context, root: Path) -> tuple[Plans, dict[str, Job]]:
     """Each named study's plan, and the report's jobs. `root` holds the Snakefile. Raises every problem at once."""
-    plans, published, problems = Plans(), [], Problems()
+    plans, problems = Plans(), Problems()
     for study in (study for study in STUDIES if study in context.config):
         with problems.gather():
             plans[study] = resolve_name(f"speechrepro.{study}.plan:plan_study")(context)
     with problems.gather():
-        published = published_files(root / "config" / "published", context.config["published"], papers())
+        files = published_files(root / "config" / "published", context.config["published"])
+        plans.published = read_published(files, papers())
     problems.check()
-    plans.published = [context.inputs.file(file) for file in published]
+    plans.commit = commit_of(root)
     tables = {study: plan.tables for study, plan in plans.items() if plan.tables}
-    return plans, _plan_report(context, root, plans, tables, [])
+    return plans, _plan_report(context, plans, tables, [])
 
 
 def plan_what_finished(
-    context: Context, root: Path, plans: Plans, failures: Mapping[str, Failure], is_done: Callable[[Job], bool]
+    context: Context, plans: Plans, failures: Mapping[str, Failure], is_done: Callable[[Job], bool]
 ) -> dict[str, Job]:
     """The parts to publish after these jobs, given by their keys, have failed: tables, and then the report's jobs.
 
@@ -70,7 +71,7 @@ def plan_what_finished(
             rows += [(study, failure.job, failure.cause, failure.log, cost) for failure, cost in lost]
             placed |= {failure for failure, _ in lost}
     rows += [("", each.job, each.cause, each.log, "no score") for each in failures.values() if each not in placed]
-    return tables | _plan_report(context, root, plans, tables, sorted(rows))
+    return tables | _plan_report(context, plans, tables, sorted(rows))
 
 
 def _what_finished(
@@ -92,7 +93,7 @@ def _what_finished(
 
 
 def _plan_report(
-    context: Context, root: Path, plans: Plans, tables: Mapping[str, Job], failures: Sequence[Sequence[str]]
+    context: Context, plans: Plans, tables: Mapping[str, Job], failures: Sequence[Sequence[str]]
 ) -> dict[str, Job]:
     judges = [Code(f"{study} paper", f"speechrepro.{study}.paper:PAPER") for study in STUDIES]
     sections = [Code(f"{study} section", f"speechrepro.{study}.report:section") for study in tables]
@@ -103,7 +104,7 @@ def _plan_report(
         PROVENANCE,
         settings={"config": config_text(context.config)},
         inputs={"tables": tables},
-        hints={"root": root, **records_behind(tables.values(), context)},
+        hints={"commit": plans.commit, **records_behind(tables.values(), context)},
         cost=small,
     )
     page = context.job(
@@ -123,11 +124,11 @@ def _results(*folders: Path) -> Results:
     return Results(file for folder in folders for file in sorted(folder.glob("tables/*.csv")))
 
 
-def compare(work: "Work", published: Sequence[Input], failures: Sequence[Sequence[str]]) -> None:
+def compare(work: "Work", published: Sequence[Row], failures: Sequence[Sequence[str]]) -> None:
     if failures:
         write_failures(failures, work.output)
     results = _results(*work.input("tables").values(), work.output)
-    write_verdicts(results, [file.path for file in published], papers(), work.output)
+    write_verdicts(results, published, papers(), work.output)
 
 
 def build_page(work: "Work", notices: Sequence[str]) -> None:

@@ -100,15 +100,8 @@ def test_a_trifle_is_not_announced_and_a_disk_without_sizes_is_not_full(config, 
 
 
 def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
-    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    (tmp_path / "numba").touch()  # a file in a folder's place stops root too
     room.check_caches(on_cluster=False)
-    monkeypatch.setattr(room, "PACKAGE", tmp_path / "numba")
-    with pytest.raises(InputError, match="numba cannot write"):
-        room.check_caches(on_cluster=False)
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "elsewhere"))
-    room.check_caches(on_cluster=False)
-    (tmp_path / "snakemake").touch()
+    (tmp_path / "snakemake").touch()  # a file in a folder's place stops root too
     with pytest.raises(InputError, match=r"Snakemake cannot write .* XDG_CACHE_HOME to a folder that every node"):
         room.check_caches(on_cluster=True)

@@ -22,6 +22,7 @@ from speechrepro.core.registry import Code
 from speechrepro.core.store import Usage
 from speechrepro.core.study import Context
 from speechrepro.core.worker import Work, logged
+from speechrepro.launch.watcher import cause_in
 
 # Any function of the package gives it a fingerprint. Each test supplies the work itself.
 STAGE = Stage("spell", "speechrepro.core.seeds:seed_from", version=1)
@@ -270,3 +271,4 @@ def test_a_fault_leaves_its_traceback_in_the_log(tmp_path):
         raise KeyError("x")
     assert "Traceback" in (tmp_path / "log").read_text()
     assert "Traceback" not in str(stopped.value)
+    assert cause_in(tmp_path / "log") == "KeyError: 'x'"

@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from speechrepro.core.outputs import write_table
+from speechrepro.report.published import read_published
 from speechrepro.report.results import Results
 from speechrepro.report.verdicts import check, write_verdicts
 from speechrepro.studies import papers
@@ -42,7 +43,7 @@ class Run:
         files = {name: self.folder / "tables" / f"{name}.csv" for name in [*self.tables, "comparison", "claims"]}
         for name, table in self.tables.items():
             write_table(table, files[name])
-        write_verdicts(Results(files.values()), self.published, papers(), self.folder)
+        write_verdicts(Results(files.values()), read_published(self.published, papers()), papers(), self.folder)
         return Results(files.values())
 
     def check(self):

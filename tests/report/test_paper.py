@@ -12,7 +12,7 @@ from speechrepro.core.outputs import write_table
 from speechrepro.report.blocks import crosstab, study_section, with_cells
 from speechrepro.report.page import write_report
 from speechrepro.report.paper import Claim, Departure, Finding, Paper, departures_table
-from speechrepro.report.published import with_published
+from speechrepro.report.published import read_published, with_published
 from speechrepro.report.results import Results
 from speechrepro.report.verdicts import answer, check, write_verdicts
 from speechrepro.studies import STUDIES
@@ -30,7 +30,12 @@ def judge(tmp_path):
             if table is not None:
                 write_table(table, tmp_path / "tables" / f"{name}.csv")
         (file := tmp_path / "published.csv").write_text("\n".join(["speaker,formant,value", *figures]))
-        write_verdicts(Results(tmp_path.glob("tables/*.csv")), [file] if figures else [], [paper], tmp_path)
+        write_verdicts(
+            Results(tmp_path.glob("tables/*.csv")),
+            read_published([file] if figures else [], [paper]),
+            [paper],
+            tmp_path,
+        )
         return Results(tmp_path.glob("tables/*.csv"))
 
     return run

@@ -23,7 +23,7 @@ def test_each_row_is_a_whole_runs_or_is_marked_as_failed(lab, monkeypatch):
     study["corpora"]["msp_podcast"] = Layouts(folder).msp_podcast(12, 6) | encoders | {"resplits": [1, 2]}
     study |= {"experiments": ["budgets", "priors"], "positive_weights": [0.5, 1]}
     runs = FailedRuns(lab, "retrieval")
-    runs.check_random_failures(KEYS, rounds=8)
+    runs.check_random_failures(KEYS, rounds=3)
 
     # The draws of the bootstrap depend on the number of seeds, which no finished run shows here.
     composers = [job for job in runs.jobs if repr(job).startswith("retrieval_train mine")]

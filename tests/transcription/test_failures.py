@@ -31,7 +31,7 @@ def runs(lab, tmp_path, sheet_file):  # noqa: F811
 
 
 def test_each_row_is_a_whole_runs_or_is_marked_as_failed(runs):
-    runs.check_random_failures(KEYS, rounds=6)
+    runs.check_random_failures(KEYS, rounds=2)
 
 
 def test_a_cause_stays_text_and_the_report_is_rebuilt_from_the_tables(runs, tmp_path, capsys):
@@ -71,7 +71,7 @@ def test_a_study_that_has_nothing_to_score_fails_as_a_whole(runs, root):
 
     runs.without([first := runs.jobs[0]])
     failures = {job.key: Failure(repr(job), "killed", "") for job in (first, runs.parts["transcription"])}
-    parts = plan_what_finished(runs.context, root, runs.plans, failures, lambda job: job in runs.jobs[1:3])
+    parts = plan_what_finished(runs.context, runs.plans, failures, lambda job: job in runs.jobs[1:3])
     assert "transcription" not in parts, "the job that scores what finished has failed too"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 MOST_PROBLEMS_SHOWN = 200
+CAUSE_HEADING = "The job failed:"  # in its log
 
 
 class InputError(Exception):

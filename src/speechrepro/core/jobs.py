@@ -17,7 +17,7 @@ from speechrepro.core.registry import Code
 
 START_MINUTES = 10
 SAFETY_FACTOR = 2  # costs are rough
-SCHEDULE_FILE = ".schedule.pickle"
+CUDA_MEGABYTES = 4000  # of the host, for its libraries and pinned buffers. Assumed, not measured.
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,14 @@ class Cost:
     threads: int = 1
     disk_bytes: float = 0
 
+    def on_gpu(self, device: str) -> bool:
+        return device != "cpu" and self.gpu_seconds is not None
+
     def seconds(self, device: str) -> float:
-        return self.cpu_seconds if device == "cpu" or self.gpu_seconds is None else self.gpu_seconds
+        return (self.gpu_seconds or 0) if self.on_gpu(device) else self.cpu_seconds
+
+    def host_megabytes(self, device: str) -> float:
+        return self.megabytes + CUDA_MEGABYTES * self.on_gpu(device)
 
 
 Upstream = Mapping[str, "Job | Sequence[Job] | Mapping[str, Job]"]
@@ -190,14 +196,14 @@ class Schedule:
         bare |= {key: replace(_bare(job), inputs=each_job(job.inputs, _bare)) for key, job in left.items()}
         return cls(config, bare, arguments, each_job(parts, _bare), about)
 
-    def save(self, results: PathLike) -> None:
-        with atomic(Path(results, SCHEDULE_FILE)) as temporary:
+    def save(self, file: PathLike) -> None:
+        with atomic(file) as temporary:
             temporary.write_bytes(pickle.dumps(self))
 
     @staticmethod
-    def load(results: PathLike) -> "Schedule":
+    def load(file: PathLike) -> "Schedule":
         """Only a job calls this, on the file that its own run has just written."""
-        schedule: Schedule = pickle.loads(Path(results, SCHEDULE_FILE).read_bytes())
+        schedule: Schedule = pickle.loads(Path(file).read_bytes())
         return schedule
 
     def job(self, key: str) -> Job | None:

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +17,6 @@ from platformdirs import user_cache_path
 from speechrepro.core.downloads import Hub, Url, local_folder, staging_folder
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import read_json
-from speechrepro.core.fingerprint import PACKAGE
 from speechrepro.core.jobs import Job
 from speechrepro.core.store import RECORD, Stores
 
@@ -161,31 +160,18 @@ def _in_words(size: float) -> str:
 
 
 def check_caches(on_cluster: bool) -> None:
-    """Every job stops if it cannot write Snakemake's cache, and one with compiled loops if it cannot write numba's.
+    """Every job stops if it cannot write Snakemake's cache. Only a real write meets a full quota.
 
-    Matplotlib makes do with a temporary folder, and no job uses the hub's cache.
+    Matplotlib makes do with a temporary folder, numba writes in the run's snapshot, and no job uses the hub's cache.
     """
-    numba = [Path(os.environ["NUMBA_CACHE_DIR"])] if os.environ.get("NUMBA_CACHE_DIR") else []
-    numba += [PACKAGE / "__pycache__", user_cache_path("numba")]  # it takes the first that it can write
-    caches = {"Snakemake": [user_cache_path("snakemake") / "snakemake/source-cache"], "numba": numba}
-    where = "a folder that every node can write to" if on_cluster else "a folder that you can write to"
-    for program, folders in caches.items():
-        if fault := _write_fault(folders):
-            raise InputError(
-                f"{program} cannot write its cache in {folders[-1]} ({fault}). "
-                f"Set the environment variable XDG_CACHE_HOME to {where}."
-            )
-
-
-def _write_fault(folders: Sequence[Path]) -> str | None:
-    """Why the last cannot be written, if none can. Only a real write meets a full quota."""
-    fault = None
-    for folder in folders:
-        try:
-            with tempfile.TemporaryFile(dir=_existing(folder), buffering=0) as file:
-                file.write(bytes(4096))
-                os.fsync(file.fileno())
-            return None
-        except OSError as error:
-            fault = error.strerror
-    return fault
+    folder = user_cache_path("snakemake") / "snakemake/source-cache"
+    try:
+        with tempfile.TemporaryFile(dir=_existing(folder), buffering=0) as file:
+            file.write(bytes(4096))
+            os.fsync(file.fileno())
+    except OSError as error:
+        writer = "every node" if on_cluster else "you"
+        raise InputError(
+            f"Snakemake cannot write its cache in {folder} ({error.strerror}). "
+            f"Set the environment variable XDG_CACHE_HOME to a folder that {writer} can write to."
+        ) from error

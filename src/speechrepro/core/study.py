@@ -18,8 +18,8 @@ LONGEST_WORK_MINUTES = 180
 class Plan:
     """`tables` is the study's last job, whose files are published in the results folder. None leaves the study out.
 
-    `left_out`, `missing_programs` and `missing_packages` have one line for each lack, saying how to mend it. The conda
-    envs bring the packages. `basis` says what the jobs' costs rest on.
+    `left_out` and `missing_packages` have one line for each lack, saying how to mend it. The conda envs bring the
+    packages. `basis` says what the jobs' costs rest on.
 
     If jobs fail, the study is marked as failed as a whole, unless it has `can_score`. That is given the inputs of
     `tables` with None for each that is lost, and says whether its stage can make tables of the rest.
@@ -27,7 +27,6 @@ class Plan:
 
     tables: Job | None
     left_out: Sequence[str] = ()
-    missing_programs: Sequence[str] = ()
     missing_packages: Sequence[str] = ()
     speech_hours: float = 0
     download_bytes: float = 0

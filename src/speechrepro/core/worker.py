@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from speechrepro.core.errors import DamagedFile, InputError, naming_disk_faults
+from speechrepro.core.errors import CAUSE_HEADING, DamagedFile, InputError, naming_disk_faults
 from speechrepro.core.files import PathLike, read_arrays, write_arrays
 from speechrepro.core.fingerprint import PACKAGE, Source
 from speechrepro.core.inputs import FileCache
 from speechrepro.core.items import Item, Locations, hashed, write_items
-from speechrepro.core.jobs import Job, each_job
+from speechrepro.core.jobs import Job, Schedule, each_job
 from speechrepro.core.node import environment, limit_threads, peak_megabytes, pick_device
 from speechrepro.core.store import Stores, in_turn
 
@@ -152,34 +152,47 @@ class Work:
             shutil.rmtree(self.output, ignore_errors=True)
 
 
+def run_scheduled(schedule_file: PathLike, key: str, threads: int, local_disk: str = "") -> None:
+    schedule = Schedule.load(schedule_file)
+    config = schedule.config
+    if job := schedule.job(key):
+        print(job)
+        Work(job, Stores.of(config), FileCache(config["results"]), config["device"], threads, local_disk).run()
+
+
 class _Log(io.TextIOBase):
-    """Writes everything to the log, and progress lines to the terminal as well."""
+    """Gives each drawing of a progress bar a line of its own, which `terminal` gets as well."""
 
     encoding = "utf-8"
 
-    def __init__(self, file: TextIO, terminal: TextIO) -> None:
+    def __init__(self, file: TextIO, terminal: TextIO | None) -> None:
         self.file, self.terminal = file, terminal
 
     def write(self, text: str) -> int:
         if text.startswith("\r") and text.strip():
             text = text.strip() + "\n"
-            self.terminal.write(text)
+            if self.terminal:
+                self.terminal.write(text)
         return self.file.write(text)
 
 
 @contextmanager
-def logged(log: PathLike, threads: int) -> Iterator[None]:
-    """Surrounds a rule's work. A failure ends with one message on the terminal; its traceback goes to the log."""
+def logged(log: PathLike, threads: int, watched: bool = False) -> Iterator[None]:
+    """Surrounds a rule's work. A failure ends its log with the cause, after any traceback.
+
+    The log of a `watched` job is read by its run. Any other job shows its progress and that cause on the terminal.
+    """
     limit_threads(threads)
     with Path(log).open("w", encoding="utf-8", buffering=1) as file:
-        stream = _Log(file, sys.stderr)
+        stream = _Log(file, None if watched else sys.stderr)
         try:
             with redirect_stdout(stream), redirect_stderr(stream), naming_disk_faults():
                 yield
-        except InputError as error:
-            print(error, file=file)
-            sys.exit(f"Error: {error}")
         except Exception as error:
-            traceback.print_exc(file=file)
-            sys.exit(f"Error: {type(error).__name__}: {error}\nThe traceback is in {log}")
+            cause = str(error)
+            if not isinstance(error, InputError):
+                traceback.print_exc(file=file)
+                cause = f"{type(error).__name__}: {error}"
+            print(f"\n{CAUSE_HEADING}\n{cause}", file=file)
+            sys.exit(1 if watched else f"Error: {cause}\nThe log is {log}")
     gc.freeze()  # spares the collector a walk over torch's objects at exit

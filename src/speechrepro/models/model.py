@@ -41,7 +41,7 @@ class Model:
       frames_per_second: of speech. It is 0 where a whole recording gives one frame.
       window_seconds: the length to which it pads each example, or 0.
       parameters, flops_per_second: of its matrices, which are nearly all. The second is for a second of speech.
-      missing_programs, missing_packages: one line for each lack, saying how to mend it.
+      missing_packages: one line for each lack, saying how to mend it.
     The sizes come from its files. They are guessed from its name only while it is not downloaded.
     """
 
@@ -57,7 +57,6 @@ class Model:
     window_seconds: int = field(default=0, compare=False)
     parameters: int = field(default=0, compare=False)
     flops_per_second: float = field(default=0, compare=False)
-    missing_programs: tuple[str, ...] = field(default=(), compare=False)
     missing_packages: tuple[str, ...] = field(default=(), compare=False)
 
     @property

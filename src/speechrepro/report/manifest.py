@@ -27,6 +27,9 @@ WARNING = """The last run in this folder has not finished: it is still going, or
 The tables and report that lie here may answer an earlier config or earlier data. Run the workflow to its end.
 Out of date:
 """
+PARTLY_FAILED = """Some jobs of the last run in this folder failed: tables/failures.csv lists them.
+The tables and report hold what did finish, and mark the rest as failed.
+"""
 VERSION_1 = "version-1"  # a part, and the folder that keeps it
 COPYING_SECONDS = 60
 
@@ -86,7 +89,10 @@ def publish(schedule: Schedule, wanted: Iterable[str]) -> None:
             for leftover in (folder / subfolder).glob(".partial-*"):
                 leftover.unlink()
         write_json({"format": FORMAT, **schedule.about, "parts": parts}, folder / MANIFEST)
-        mark_unfinished(folder, out_of_date(folder, keys))
+        if "tables/failures.csv" in _files(parts) and not out_of_date(folder, keys):
+            write_text(PARTLY_FAILED, folder / UNFINISHED)
+        else:
+            mark_unfinished(folder, out_of_date(folder, keys))
 
 
 def _files(parts: Mapping[str, Any], only: str | None = None) -> set[str]:
@@ -126,8 +132,8 @@ def keep_version_1(folder: Path, studies: Sequence[str]) -> None:
     write_json({"format": FORMAT, "parts": {VERSION_1: {"key": "", "files": kept}}}, folder / MANIFEST)
 
 
-def open_results(path: PathLike, part: str | None = None) -> Path:
-    """The run in `path`, or the only one just below it. It is refused if `part`, or else any part, is out of date."""
+def find_results(path: PathLike) -> Path:
+    """The run in `path`, or the only one just below it."""
     signs = (MANIFEST, UNFINISHED, "tables")
     depths = ([each for each in sorted(Path(path).glob("*/" * depth)) if each.is_dir()] for depth in (1, 2))
     candidates = (
@@ -136,13 +142,16 @@ def open_results(path: PathLike, part: str | None = None) -> Path:
     )
     found = next(filter(None, candidates), [])
     if not found:
-        raise InputError(f"{path} holds no run: name the `results` folder of a finished one")
+        raise InputError(f"{path} holds no run: name the `results` folder of one")
     if len(found) > 1:
         raise InputError(f"name one of the runs: {', '.join(map(str, found))}")
-    (folder,) = found
-    if (folder / UNFINISHED).exists() and (
-        part is None or re.search(f"^- ({part}|all)$", (folder / UNFINISHED).read_text(), re.MULTILINE)
-    ):
+    return found[0]
+
+
+def open_results(path: PathLike, part: str = ".+") -> Path:
+    """Such a run is refused if `part`, or else any part, is out of date."""
+    folder = find_results(path)
+    if (folder / UNFINISHED).exists() and re.search(f"(?m)^- ({part}|all)$", (folder / UNFINISHED).read_text()):
         hint = f" The earlier results are in {folder / VERSION_1}." if (folder / VERSION_1).exists() else ""
         raise InputError(f"the last run in {folder} has not finished; run the workflow to its end first.{hint}")
     return folder

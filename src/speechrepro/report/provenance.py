@@ -45,11 +45,13 @@ def records_behind(tables: Iterable[Job], context: Context) -> dict[str, Any]:
     }
 
 
-def write_provenance(work: "Work", config: str, root: Path, results: Sequence[Path], downloads: Sequence[Path]) -> None:
+def write_provenance(
+    work: "Work", config: str, commit: str, results: Sequence[Path], downloads: Sequence[Path]
+) -> None:
     """A result that has been deleted from the store is left out of the costs."""
     found = ((folder.parent.name, Result(folder).record()) for folder in results)
     records: list[dict[str, Any]] = [{**record, "rule": rule} for rule, record in found if record]
-    rows = [("workflow", "commit", _commit(root)), ("workflow", "config", config)]
+    rows = [("workflow", "commit", commit), ("workflow", "config", config)]
     rows += [("packages", "snakemake", each.version) for each in distributions(name="snakemake")][:1]
     seen = defaultdict(set)
     for item, value in (pair for record in records for pair in record["ran with"].items()):
@@ -69,7 +71,7 @@ def write_provenance(work: "Work", config: str, root: Path, results: Sequence[Pa
     write_table(costs, work.output / "tables/resources.csv")
 
 
-def _commit(root: Path) -> str:
+def commit_of(root: Path) -> str:
     if (root / ".git").exists():
         describe = ["git", "-C", str(root), "describe", "--always", "--abbrev=40", "--dirty= with uncommitted changes"]
         return subprocess.run(describe, capture_output=True, text=True).stdout.strip() or "unknown"

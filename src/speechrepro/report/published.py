@@ -17,11 +17,8 @@ NOT_REPORTED = ("-", "–", "—")  # as papers mark a cell that they leave empt
 JOINED = ["figure", "published", "published_low", "published_high", "verdict"]
 
 
-def published_files(shipped: Path, own: Iterable[str], papers: Sequence[Paper]) -> list[str]:
-    """Checked now, so that a slip in one shows before the run and not at its end."""
-    files = [*sorted(map(str, shipped.glob("*.csv")), reverse=True), *(str(Path(file).expanduser()) for file in own)]
-    read_published(files, papers)
-    return files
+def published_files(shipped: Path, own: Iterable[str]) -> list[str]:
+    return [*sorted(map(str, shipped.glob("*.csv")), reverse=True), *(str(Path(file).expanduser()) for file in own)]
 
 
 def key_columns(papers: Sequence[Paper]) -> list[str]:

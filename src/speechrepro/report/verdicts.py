@@ -8,11 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from speechrepro.core.files import PathLike
 from speechrepro.core.outputs import write_table
 from speechrepro.report.failed import FAILED, NEEDS_FAILED_JOB, STATUS, count_jobs, failures_of
 from speechrepro.report.paper import DIFFERS, FAILS, MATCH, NOT_COMPARABLE, NOT_RUN, Finding, Paper, Row
-from speechrepro.report.published import as_the_run_spells, key_columns, named_rows, read_published
+from speechrepro.report.published import as_the_run_spells, key_columns, named_rows
 from speechrepro.report.results import Results
 
 FIGURE_COLUMNS = ["study", "figure", "published", "regenerated", "verdict", "reason", "tolerance", "stage"]
@@ -22,11 +21,11 @@ NO_TABLES = "the study failed, and has no tables"
 INCOMPLETE = 2
 
 
-def write_verdicts(results: Results, published: Sequence[PathLike], papers: Sequence[Paper], folder: Path) -> None:
-    """Write tables/claims.csv and tables/comparison.csv under `folder`. `published` lists the files of figures."""
+def write_verdicts(results: Results, published: Sequence[Row], papers: Sequence[Paper], folder: Path) -> None:
+    """Write tables/claims.csv and tables/comparison.csv under `folder`. `published` is from `read_published`."""
     claims = [row for paper in papers for row in _judge_claims(paper, results)]
     write_table(pd.DataFrame(claims, columns=CLAIM_COLUMNS), folder / "tables/claims.csv")
-    write_table(_compare(read_published(published, papers), results, papers), folder / "tables/comparison.csv")
+    write_table(_compare(published, results, papers), folder / "tables/comparison.csv")
 
 
 def _failed_whole(results: Results, paper: Paper) -> bool:

@@ -21,8 +21,6 @@ DROPOUT_FRAMES_PER_SECOND = 2e6  # masks are drawn on one CPU core, whatever the
 PHONEMES = Model(None, "phonemes", layers=1, width=128, frames_per_second=16)
 # Small jobs get through more by running side by side than by sharing cores.
 THREADED_FROM_SECONDS, THREADS = 600, 4
-# Host memory for CUDA's libraries and for the pinned frames that are read ahead. Assumed, not measured.
-CUDA_MEGABYTES = 4000
 
 
 @dataclass(frozen=True)
@@ -143,7 +141,7 @@ class TaskCosts:
         return self._cost(seconds(CPU), seconds(GPU), megabytes, disk_bytes)
 
     def _cost(self, on_cpu: float, on_gpu: float | None, megabytes: float, disk_bytes: float) -> Cost:
-        megabytes += self.index_megabytes + CUDA_MEGABYTES * (on_gpu is not None and self.device != "cpu")
+        megabytes += self.index_megabytes
         return Cost(on_cpu, on_gpu, megabytes, THREADS if on_cpu > THREADED_FROM_SECONDS else 1, disk_bytes)
 
 

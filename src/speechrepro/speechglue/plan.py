@@ -165,7 +165,6 @@ def plan_study(context: Context) -> Plan:
     reading = sum(frames.key in cached for *_, frames in weighted)
     return Plan(
         context.job(TABULATE, settings={"config": shown}, inputs=inputs, cost=cost),
-        missing_programs=voice.missing_programs if voice else (),
         missing_packages=voice.missing_packages if voice else (),
         speech_hours=sum(task.costs.seconds for task in tasks if voice) / 3600,
         basis=f"{costs.basis(voice)}; {reading} of {len(weighted)} probes read cached frames",

@@ -51,7 +51,7 @@ def plan_study(context: Context) -> Plan:
     for name in study["models"]:
         with problems.gather():
             models.append(find_recognizer(name, context.inputs, study["engine"], study["language"]))
-    files, seconds = _check_files(study, context.inputs, problems)
+    files, contents, seconds = _read_files(study, context.inputs, problems)
     problems.check()
 
     demo = {}
@@ -63,9 +63,11 @@ def plan_study(context: Context) -> Plan:
     transcripts = len(models) * len(seconds) * len(conditions)
     units = [(name, "" if name == ORIGINAL else DEGRADATIONS[name.partition(":")[0]].unit) for name in conditions]
     identities = [(model.name, model.files and model.files.identity) for model in models]
+    hashes = {name: file.identity for name, file in files.items()}
     tables = context.job(
         SCORE,
-        settings={"files": files, "models": identities, "conditions": units, "study": study},
+        settings={"hashes": hashes, "models": identities, "conditions": units, "study": study},
+        hints=contents,
         inputs={"transcripts": decoded, **demo},
         cost=Cost(10 + 0.015 * transcripts, megabytes=1000 + 0.1 * transcripts, disk_bytes=1e4 * transcripts),
     )
@@ -82,16 +84,23 @@ def _has_transcripts(inputs: Mapping[str, Any]) -> bool:
     return any(inputs["transcripts"]) and inputs.get("demo", "a sheet of the user's") is not None
 
 
-def _check_files(
+def _read_files(
     study: Mapping[str, Any], inputs: Inputs, problems: Problems
-) -> tuple[dict[str, Input], dict[str, float]]:
-    """The files that scoring reads, and the length of each of the sheet's recordings by its hash."""
-    files, seconds = {"spellings": inputs.file(SHIPPED_SPELLINGS)}, {}
-    for key, read in (("spellings", read_spellings), ("word_list", read_word_list)):
-        if study[key]:
-            with problems.gather():
-                files[key] = inputs.file(study[key])
-                read(files[key].path, study["language"])
+) -> tuple[dict[str, Input], dict[str, Any], dict[str, float]]:
+    """The files that decide the scores, what they hold, and the length of each recording by its hash.
+
+    Scoring is handed what they hold now, so the user can go on annotating while the run lasts.
+    """
+    files, seconds = {}, {}
+    contents: dict[str, Any] = {}
+    with problems.gather():
+        files["spellings"] = inputs.file(study["spellings"] or SHIPPED_SPELLINGS)
+        spellings = read_spellings(files["spellings"].path, study["language"])
+        contents["spellings"] = spellings.words, spellings.endings
+    if study["word_list"]:
+        with problems.gather():
+            files["word_list"] = inputs.file(study["word_list"])
+            contents["word_list"] = read_word_list(files["word_list"].path, study["language"])
     if study["sheet"] != "demo":
         with problems.gather():
             files["sheet"] = inputs.file(study["sheet"])
@@ -99,8 +108,12 @@ def _check_files(
             files |= {"audio": _in_order(sheet.audio), "label_tracks": _in_order(sheet.label_tracks)}
             files["lyric_files"] = _in_order(sheet.lyric_files)
             sung_lyrics(sheet.songs["transcription"], files["sheet"].path)
+            contents["sheet_json"] = sheet.to_json()
             seconds = dict(zip(sheet.songs["sha256"], sheet.songs["seconds"], strict=True))
-    return files, seconds
+    with problems.gather():
+        for name in files.keys() - {"audio"}:  # one that was saved between its hashing and its reading
+            files[name].check_unchanged()
+    return files, contents, seconds
 
 
 def _in_order(files: Sequence[Input]) -> Input:

@@ -1,9 +1,10 @@
 """The sheet of recordings and its Audacity label tracks: read, checked as a whole, and with the totals derived."""
 
+import json
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -53,9 +54,19 @@ class Sheet:
 
     songs: pd.DataFrame
     features: pd.DataFrame
-    audio: list[Input]
-    label_tracks: list[Input]
-    lyric_files: list[Input]
+    audio: list[Input] = field(default_factory=list)
+    label_tracks: list[Input] = field(default_factory=list)
+    lyric_files: list[Input] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        """The two frames, in a form that a job's own release of pandas reads to the last digit."""
+        frames = (self.songs, self.features)
+        return json.dumps([(each.to_dict("split"), each.dtypes.astype(str).to_dict()) for each in frames])
+
+    @classmethod
+    def from_json(cls, text: str) -> "Sheet":
+        songs, features = (pd.DataFrame(**split).astype(types) for split, types in json.loads(text))
+        return cls(songs, features)
 
 
 def read_sheet(path: PathLike, files: FileCache) -> Sheet:

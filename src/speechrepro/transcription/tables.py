@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from speechrepro.core.files import digest
-from speechrepro.core.inputs import Input
 from speechrepro.core.items import Items
 from speechrepro.core.outputs import write_table
 from speechrepro.core.progress import progress
@@ -28,8 +27,6 @@ from speechrepro.transcription.text import (
     culture_share,
     is_by_character,
     normalise,
-    read_spellings,
-    read_word_list,
 )
 
 CONFUSIONS_PER_MODEL = 100
@@ -48,29 +45,33 @@ Alignments = dict[tuple[str, str], list[Chunk]]
 
 def write_tables(
     work: Work,
-    files: Mapping[str, Input],
+    hashes: Mapping[str, str],
     models: Sequence[tuple[str, str]],
     conditions: Sequence[tuple[str, str]],
     study: Mapping[str, Any],
+    spellings: tuple[dict[str, str], dict[str, str]],
+    word_list: frozenset[str] = frozenset(),
+    sheet_json: str = "",
 ) -> None:
     """Score each model's `transcripts`, and write the study's tables.
 
-    files: `spellings`, and where the run has them, `word_list`, `sheet`, and the `audio` and `label_tracks` it names.
+    hashes: of the files that the plan read. The last three arguments are what those held. The demo has no `sheet` yet.
     models: the name and identity of each, in the order of `transcripts`, where one that failed is None.
     conditions: the name of each, and the unit of its strength.
     study: the config's section, for the settings that score and those that the provenance shows.
     """
-    language = study["language"]
-    sheet_file = files.get("sheet") or work.files.file(work.input("demo") / SHEET)
-    sheet = read_sheet(sheet_file.path, work.files)
-    spellings = read_spellings(files["spellings"].path, language)
-    listed = read_word_list(files["word_list"].path, language) if "word_list" in files else frozenset()
+    if sheet_json:
+        sheet = Sheet.from_json(sheet_json)
+    else:
+        file = work.files.file(work.input("demo") / SHEET)
+        sheet, hashes = read_sheet(file.path, work.files), {**hashes, "sheet": file.identity}
     folders = {name: folder for (name, _), folder in zip(models, work.input("transcripts"), strict=True)}
     decoded = {name: Items(folder) for name, folder in folders.items() if folder}
     failed = [name for name in folders if name not in decoded]
     transcripts = pd.concat(read_transcripts(items).assign(model=name) for name, items in decoded.items())
-    tables = analyse(sheet, transcripts, dict(conditions), language, spellings, listed, study["bootstrap"], failed)
-    facts = _provenance(study, sheet, {**files, "sheet": sheet_file}, tables["recordings"])
+    language, draws = study["language"], study["bootstrap"]
+    tables = analyse(sheet, transcripts, dict(conditions), language, Spellings(*spellings), word_list, draws, failed)
+    facts = _provenance(study, sheet, hashes, tables["recordings"])
     for name, identity in models:
         facts |= {
             f"{name} identity": identity,
@@ -187,13 +188,13 @@ def _number_rules(languages: list[str]) -> str:
 
 
 def _provenance(
-    study: Mapping[str, Any], sheet: Sheet, files: Mapping[str, Input], recordings: pd.DataFrame
+    study: Mapping[str, Any], sheet: Sheet, hashes: Mapping[str, str], recordings: pd.DataFrame
 ) -> dict[str, object]:
     language, decoding = study["language"], {**study["decoding"], "seed": study["seed"]}
     return {
         "synthetic": str(study["sheet"] == "demo").lower(),
         "sheet": study["sheet"],
-        "sheet sha256": files["sheet"].identity,
+        "sheet sha256": hashes["sheet"],
         "recordings": len(sheet.songs),
         "audio seconds": round(sheet.songs["seconds"].sum()),
         "audio digest": digest(sorted(sheet.songs["sha256"])),
@@ -204,8 +205,8 @@ def _provenance(
         "numbers": _number_rules(sorted({language, *recordings["language"].dropna()})),
         "scored by": " and ".join(sorted(set(recordings.loc[recordings["words"] > 0, "scored_by"]))) or "word",
         "spelling table": study["spellings"] or "the shipped one",
-        "spelling table sha256": files["spellings"].identity,
+        "spelling table sha256": hashes["spellings"],
         "word list": study["word_list"] or "none",
-        **({"word list sha256": files["word_list"].identity} if "word_list" in files else {}),
+        **({"word list sha256": hashes["word_list"]} if "word_list" in hashes else {}),
         "bootstrap draws": study["bootstrap"],
     }
