@@ -1,6 +1,7 @@
 """Speak a task's sentences, and put its examples together from them."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from speechrepro.core.node import environment
 from speechrepro.core.progress import progress
 from speechrepro.core.worker import Work
 from speechrepro.models.model import Model
-from speechrepro.models.voices import load_voice
+from speechrepro.models.voices import arithmetic_of, load_voice, speak_all
 from speechrepro.speechglue.prepare import Examples
 
 _NOISE = np.random.RandomState(0).standard_normal(SAMPLE_RATE // 20)  # RandomState's stream never changes
@@ -22,15 +23,15 @@ BURST = (0.99 * _NOISE / np.abs(_NOISE).max()).astype(np.float32)
 def synthesize(work: Work, voice: Model) -> None:
     """An item is a sentence in 16-bit samples, named by its text. Its note has one character for each phoneme."""
     sentences = Examples.load(work.input("examples")).sentences
+    speaker = cache(lambda: load_voice(voice, work.device_setting, work.threads))
 
     def speak(numbers: list[int]) -> Iterator[Item]:
-        speaker = load_voice(voice, work.device_setting, work.threads)
+        spoken = speak_all(speaker(), [sentences[number] for number in numbers])
         device = "cuda" if "GPU" in environment() else "cpu"
-        for number in progress(numbers, "speaking"):
-            note = {"phonemes": "".join(map(chr, speaker.phonemes(sentences[number]))), "device": device}
-            yield Item(number, to_pcm16(speaker.speak(sentences[number])), note)
+        for place, wave, phonemes in progress(spoken, "speaking", len(numbers)):
+            yield Item(numbers[place], to_pcm16(wave), {"phonemes": "".join(map(chr, phonemes)), "device": device})
 
-    work.keep_items(sentences, lambda: "float32", speak)
+    work.keep_items(sentences, lambda: arithmetic_of(speaker()), speak)
 
 
 class Speech:

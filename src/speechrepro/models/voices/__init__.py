@@ -1,10 +1,10 @@
 """Synthetic voices behind one contract. A new backend is one class, and one line in VOICES."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -32,6 +32,34 @@ class Voice(Protocol):
 
     def phonemes(self, text: str) -> list[int]:
         """The voice's own ids of the symbols that it speaks, without padding or blanks."""
+
+
+class Spoken(NamedTuple):
+    """What `speak` and `phonemes` give for the text at `place` in a list."""
+
+    place: int
+    wave: np.ndarray
+    phonemes: list[int]
+
+
+@runtime_checkable
+class BatchVoice(Voice, Protocol):
+    """A voice that is quicker on many texts at once. `arithmetic` is what it computes in on this device."""
+
+    arithmetic: str
+
+    def speak_all(self, texts: Sequence[str]) -> Iterator[Spoken]:
+        """Each text once, in any order. Beyond rounding, none may depend on the others."""
+
+
+def speak_all(voice: Voice, texts: Sequence[str]) -> Iterator[Spoken]:
+    if isinstance(voice, BatchVoice):
+        return voice.speak_all(texts)
+    return (Spoken(place, voice.speak(text), voice.phonemes(text)) for place, text in enumerate(texts))
+
+
+def arithmetic_of(voice: Voice) -> str:
+    return voice.arithmetic if isinstance(voice, BatchVoice) else "float32"
 
 
 def _find_any(name: str, inputs: Inputs) -> Input | None:
@@ -91,7 +119,7 @@ def weights_and_settings(model: Model, in_download: Callable[[Path], tuple[Path,
 class Backend:
     """A line of VOICES.
 
-    target: its class, as `module:attribute`.
+    target: its class, or a function that makes one, as `module:attribute`.
     cpu_speed, gpu_speed: the seconds of speech that a job makes in a second. Without the second it gets no GPU.
     find: gives the files of the config's `model`.
     module: what it imports from this package's extra of the backend's name.
@@ -112,12 +140,12 @@ VOICES = Registry(
     {
         "piper": Backend("speechrepro.models.voices.piper:PiperVoice", cpu_speed=15, find=_find_piper),
         "coqui": Backend(
-            "speechrepro.models.voices.coqui:CoquiVoice",
+            "speechrepro.models.voices.coqui:load_coqui",
             cpu_speed=1,
             gpu_speed=40,
             find=_find_coqui,
             module="TTS",
-            version=2,
+            version=3,
         ),
     },
 )
