@@ -12,8 +12,9 @@ from speechrepro.core.inputs import Input
 from speechrepro.core.jobs import find, key_of
 from speechrepro.models.encoders import find_encoder
 from speechrepro.models.recognizers import DecodingOptions, find_recognizer, load_recognizer
-from speechrepro.models.recognizers.fast_whisper import FastWhisper, float_arithmetic
-from speechrepro.models.recognizers.network import Step
+from speechrepro.models.recognizers.arithmetic import FLOAT32, Slots
+from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
+from speechrepro.models.recognizers.network import Network
 from tests.models.checkpoints import WAVE, adapt, edit_json, save, save_adapter, states
 
 CPU, WHISPER = torch.device("cpu"), "WhisperForConditionalGeneration"
@@ -48,8 +49,11 @@ def test_both_engines_give_the_logits_of_the_adapted_whisper(inputs, tmp_path, n
     found, options = find_recognizer(str(folder), inputs, "openai"), DecodingOptions("es")
     with torch.inference_mode():
         reference = load_recognizer(found, CPU, options).model(mel, tokens)[0]
-        network = FastWhisper(folder, CPU, options, float_arithmetic(CPU), found.base_folder).network
-        [fast] = network.decode([Step(network.encode(mel[0]), 0, tokens[0].tolist(), 8)])
+        base = found.base_folder
+        network = Network(read_dimensions(folder, "es", base), read_whisper_weights(folder, base), CPU, FLOAT32)
+        cache, slot = network.new_cache(1), Slots([0], CPU)
+        network.encode(cache, slot, mel)
+        fast = network.logits(network.read(cache, slot, tokens.tolist())[0])
     for logits in (reference, fast):
         torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
 

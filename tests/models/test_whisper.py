@@ -1,4 +1,5 @@
 import shutil
+from unittest import mock
 
 import numba
 import numpy as np
@@ -13,13 +14,16 @@ from whisper.audio import N_SAMPLES, log_mel_spectrogram
 from speechrepro.core.audio import SAMPLE_RATE, read_audio
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Input
+from speechrepro.core.node import SIZED_AS
 from speechrepro.models.kernels import dense
 from speechrepro.models.model import Model
-from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions, arithmetic, find_recognizer, load_recognizer
-from speechrepro.models.recognizers.checkpoint import read_whisper_weights
-from speechrepro.models.recognizers.fast_whisper import FastWhisper, fastest_arithmetic, float_arithmetic
-from speechrepro.models.recognizers.network import Arithmetic, FloatKeyValues, FloatLinear, Step
-from speechrepro.models.recognizers.search import log_mel
+from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions, find_recognizer, load_recognizer
+from speechrepro.models.recognizers.arithmetic import FLOAT16, FLOAT32, FloatLinear, Slots, fastest_arithmetic
+from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
+from speechrepro.models.recognizers.fast_whisper import FastWhisper
+from speechrepro.models.recognizers.network import Group, Network
+from speechrepro.models.recognizers.precision import respond, safe_network
+from speechrepro.models.recognizers.spectrogram import log_mel
 
 CPU, SPANISH = torch.device("cpu"), DecodingOptions("es")
 needs_int8 = pytest.mark.skipif(fastest_arithmetic(CPU).name != "int8", reason="this CPU has no AVX-512 VNNI")
@@ -39,6 +43,19 @@ def load_engine(engine, folder, device, options):
     return load_recognizer(Model(Input("", folder), engine), device, options)
 
 
+def load_network(folder, arithmetic=FLOAT32):
+    return Network(read_dimensions(folder, None), read_whisper_weights(folder), CPU, arithmetic)
+
+
+def in_float32(folder, options, recordings):
+    """The fast engine's transcripts and languages, with a CPU's sizes and with a GPU's."""
+    for kind, steps in (("cpu", 1), ("cuda", 16)):
+        with mock.patch.dict(SIZED_AS, cpu=kind):
+            engine = FastWhisper(load_network(folder), options)
+            assert engine.sizes.steps == steps
+            yield dict(engine.transcribe(recordings)), engine.languages
+
+
 def noise(seconds, seed=0):
     return np.random.default_rng(seed).normal(0, 0.1, int(seconds * SAMPLE_RATE)).astype(np.float32)
 
@@ -55,7 +72,7 @@ def random_checkpoint(folder, **sizes):
 @pytest.mark.parametrize("seconds", [0.005, 0.2, 30, 30.011, 65.3])
 def test_the_spectrogram_in_pieces_is_whispers(seconds):
     wave = noise(seconds) * np.linspace(1e-5, 1, int(seconds * SAMPLE_RATE), dtype=np.float32) ** 4
-    torch.testing.assert_close(log_mel(wave, 80), log_mel_spectrogram(wave, padding=N_SAMPLES), atol=1e-4, rtol=0)
+    torch.testing.assert_close(log_mel(wave, 80, CPU), log_mel_spectrogram(wave, padding=N_SAMPLES), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -67,14 +84,15 @@ def test_logits_match_transformers_on_a_sharded_checkpoint_shaped_like_large_v3(
 ):
     model = random_checkpoint(tmp_path, num_mel_bins=128, vocab_size=51866)
     monkeypatch.setattr(dense, "uses_onednn", lambda device: precision == "float32")  # float16 goes as on CUDA
-    floats = Arithmetic(precision, getattr(torch, precision), FloatLinear, FloatKeyValues, 1)
-    network = FastWhisper(tmp_path, CPU, SPANISH, None if precision == "int8" else floats).network
-    mel, tokens = torch.randn(128, 3000), list(range(100, 120))
-    window = network.encode(mel)
-    steps = [(0, [*tokens[:12], 7, 8], 14), (12, tokens[12:13], 1), (13, tokens[13:], 7)]  # 7 and 8 are wrong guesses
-    first, *rest = (network.decode([Step(window, *step)])[0] for step in steps)
+    network = load_network(tmp_path, {"float32": FLOAT32, "float16": FLOAT16}.get(precision) or fastest_arithmetic(CPU))
+    mel, tokens, cache, slot = torch.randn(128, 3000), list(range(100, 120)), network.new_cache(2), Slots([1], CPU)
+    network.encode(cache, slot, mel[None])
+    states = [network.read(cache, slot, [[*tokens[:12], 7, 8]])[0, :12]]  # 7 and 8 are wrong guesses
+    for start, end in ((12, 13), (13, 20)):
+        rows = torch.tensor([(1, position, tokens[position]) for position in range(start, end)])
+        states.append(network.decode(cache, [Group(slot, end - start, end)], *rows.T))
     expected = model(mel[None], decoder_input_ids=torch.tensor([tokens])).logits[0]
-    torch.testing.assert_close(torch.cat([first[:12], *rest]), expected, atol=tolerance, rtol=tolerance)
+    torch.testing.assert_close(network.logits(torch.cat(states)), expected, atol=tolerance, rtol=tolerance)
 
 
 @needs_int8
@@ -96,16 +114,19 @@ def test_integer_attention_keeps_a_long_tail():
     torch.manual_seed(0)
     queries, keys, values = torch.ones(1, 64), torch.zeros(1500, 64), torch.randn(1500, 64)
     keys[0], values[0] = 0.9, 5  # half of the weight goes to the other 1,499, each too small for one byte
-    found = fastest_arithmetic(CPU).key_values(torch.cat([keys, values], dim=1), 1).attend(queries)
+    held, slot = fastest_arithmetic(CPU).key_values(1, 1), Slots([0], CPU)
+    held.store(slot, torch.cat([keys, values], dim=1))
+    found = held.attend(slot, queries)
     torch.testing.assert_close(found, functional.scaled_dot_product_attention(queries, keys, values), atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("options", [SPANISH, DecodingOptions(None, 1, (0.4, 0.8), condition_on_previous_text=False)])
 def test_in_floating_point_the_fast_engine_writes_what_the_reference_does(tiny, song, options):
-    recordings = [("song", song[: 50 * SAMPLE_RATE]), ("short", song[-3200:])]
-    expected = dict(load_engine("openai", tiny, CPU, options).transcribe(recordings))
+    recordings = [("short", song[-3200:]), ("song", song[: 50 * SAMPLE_RATE])]
+    reference = load_engine("openai", tiny, CPU, options)
+    expected = dict(reference.transcribe(recordings))
     assert len(expected["song"].split()) > 10
-    assert dict(FastWhisper(tiny, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected
+    assert list(in_float32(tiny, options, recordings)) == [(expected, reference.languages)] * 2
 
 
 def test_a_transcript_does_not_depend_on_its_company(tiny):
@@ -134,13 +155,38 @@ def test_pytorch_weights_load_as_safetensors_do(tmp_path):
 
 def test_integer_kernels_are_not_chosen_when_numba_compiles_for_a_generic_cpu(monkeypatch):
     monkeypatch.setattr(numba.config, "CPU_FEATURES", "")
-    assert fastest_arithmetic(CPU).name == arithmetic(Model(None, "fast"), CPU) == "float32"
+    assert fastest_arithmetic(CPU) is FLOAT32
 
 
-def test_the_arithmetic_is_known_without_the_weights():
-    fast, reference, cuda = Model(None, "fast"), Model(None, "openai"), torch.device("cuda")
-    assert (arithmetic(fast, CPU), arithmetic(reference, CPU)) == (fastest_arithmetic(CPU).name, "float32")
-    assert arithmetic(fast, cuda) == arithmetic(reference, cuda) == fastest_arithmetic(cuda).name == "float16"
+def test_a_published_checkpoint_keeps_the_fastest_arithmetic(tiny):
+    found = [load_engine(engine, tiny, CPU, SPANISH).arithmetic for engine in ("fast", "openai")]
+    assert found == [fastest_arithmetic(CPU).name, "float32"]
+    assert fastest_arithmetic(torch.device("cuda")) is FLOAT16
+
+
+@pytest.mark.parametrize("part", ["encoder", "decoder"])
+@pytest.mark.parametrize("precision", ["float16", pytest.param("int8", marks=needs_int8)])
+def test_a_checkpoint_that_reduced_precision_would_spoil_is_widened(tiny, monkeypatch, capsys, precision, part):
+    """Two huge channels cancel in float32. They overflow float16, and leave 8 bits no room for the others."""
+    monkeypatch.setitem(SIZED_AS, "cpu", "cuda" if precision == "float16" else "cpu")
+    dimensions, weights, mlp = read_dimensions(tiny, "es"), read_whisper_weights(tiny), f"{part}.blocks.1.mlp"
+    weights |= {name: each.clone() for name, each in weights.items() if name.startswith(mlp)}
+    up, bias, down = (weights[f"{mlp}.{name}"] for name in ("0.weight", "0.bias", "2.weight"))
+    up[:2], bias[:2], down[:, 0], down[:, 1] = 0, 1e5, 1e-3, -1e-3
+    network = safe_network(dimensions, weights, CPU)
+    assert FastWhisper(network, SPANISH).arithmetic == "float32"
+    assert f"{precision} moves" in capsys.readouterr().out
+    assert all(each.isfinite().all() for each in respond(network, 1))
+
+
+@pytest.mark.parametrize("engine", RECOGNIZERS)
+@pytest.mark.parametrize(("bias", "arithmetic"), [(0, "float16"), (1e5, "float32")])
+def test_both_engines_keep_float16_unless_it_overflows(tmp_path, monkeypatch, engine, bias, arithmetic):
+    monkeypatch.setitem(SIZED_AS, "cpu", "cuda")
+    model = random_checkpoint(tmp_path / "random")
+    model.model.decoder.layers[0].fc1.bias.data[0] = bias
+    model.save_pretrained(tmp_path / "edited")
+    assert load_engine(engine, tmp_path / "edited", CPU, SPANISH).arithmetic == arithmetic
 
 
 def test_a_checkpoint_gives_its_size_and_is_checked_before_any_job(tmp_path, inputs):
@@ -175,7 +221,7 @@ def test_the_engines_agree_on_the_english_only_and_large_v3_layouts(tmp_path, ba
     options, recordings = DecodingOptions(language, temperatures=(0.0, 0.4)), [("noise", noise(40))]
     expected = dict(load_engine("openai", tmp_path, CPU, options).transcribe(recordings))
     assert expected["noise"]
-    assert dict(FastWhisper(tmp_path, CPU, options, float_arithmetic(CPU)).transcribe(recordings)) == expected
+    assert [texts for texts, _ in in_float32(tmp_path, options, recordings)] == [expected] * 2
 
 
 def test_the_logits_do_not_depend_on_where_the_weights_lie_in_their_file(tiny, tmp_path):
@@ -183,7 +229,5 @@ def test_the_logits_do_not_depend_on_where_the_weights_lie_in_their_file(tiny, t
     for padding in (0, 8, 24):
         folder = shutil.copytree(tiny, tmp_path / str(padding), ignore=shutil.ignore_patterns("*.safetensors"))
         save_file(weights, folder / "model.safetensors", {"format": "pt", "note": "x" * padding})
-        network = load_engine("fast", folder, CPU, SPANISH).network
-        with torch.inference_mode():
-            found += network.decode([Step(network.encode(log_mel(noise(2), 80)[:, :3000]), 0, [50258], 1)])
+        found.append(respond(load_network(folder, fastest_arithmetic(CPU)), 2)[1])
     assert all(torch.equal(found[0], logits) for logits in found[1:])

@@ -43,7 +43,6 @@ class Recognizer:
 def recognizer(monkeypatch):
     counter = Recognizer()
     monkeypatch.setattr(decoding, "load_recognizer", counter.load)
-    monkeypatch.setattr(decoding, "arithmetic", lambda *_: counter.arithmetic)
     # Its weights are a few words of text. tests/models/test_folders.py checks real ones.
     monkeypatch.setattr("speechrepro.models.recognizers.check_folders", lambda folder, *_: weight_files(folder))
     return counter

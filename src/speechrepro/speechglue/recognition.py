@@ -12,7 +12,7 @@ from speechrepro.core.progress import progress
 from speechrepro.core.seeds import seed_from
 from speechrepro.core.worker import Work
 from speechrepro.models.model import Model
-from speechrepro.models.recognizers import DecodingOptions, arithmetic, load_recognizer
+from speechrepro.models.recognizers import DecodingOptions, load_recognizer
 from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.text import normalize
 
@@ -37,4 +37,4 @@ def recognize(work: Work, model: Model, sample: int) -> None:
         recordings = ((examples.sentences[number], from_pcm16(speech[number])) for number in chosen)
         heard = dict(progress(engine.transcribe(recordings), f"recognising {split}", len(chosen)))
         checks[split] = {"wer": word_error_rate(sentences, [heard[text] for text in sentences]), "transcripts": heard}
-    write_json({"arithmetic": arithmetic(model, work.device), "splits": checks}, work.output / "recognition.json")
+    write_json({"arithmetic": engine.arithmetic, "splits": checks}, work.output / "recognition.json")

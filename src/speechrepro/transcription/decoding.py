@@ -1,7 +1,7 @@
 """One model's transcripts of every recording in every condition. Each is an item, so none is decoded twice."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from speechrepro.core.items import Item, Items
 from speechrepro.core.progress import progress
 from speechrepro.core.worker import Work
 from speechrepro.models.model import Model
-from speechrepro.models.recognizers import DecodingOptions, arithmetic, load_recognizer
+from speechrepro.models.recognizers import DecodingOptions, load_recognizer
 from speechrepro.transcription.degradation import degrade
 
 # Each condition, with the fingerprint of its degradation if that has been edited or added locally.
@@ -36,6 +36,7 @@ def decode(work: Work, model: Model, options: DecodingOptions, audio: Input | No
         paths = {work.files.file(path).identity: str(path) for path in work.input("demo").glob("*.wav")}
     names = item_names(paths, conditions)
     wanted = list(names)
+    load = cache(lambda: load_recognizer(model, work.device, options))  # its arithmetic is chosen as it loads
 
     def transcribe(numbers: list[int]) -> Iterator[Item]:
         by_key = {_sampling_key(*wanted[number]): number for number in numbers}
@@ -44,12 +45,12 @@ def decode(work: Work, model: Model, options: DecodingOptions, audio: Input | No
             (_sampling_key(sha256, condition), degrade(read(paths[sha256]), condition, options.seed, sha256))
             for sha256, condition in (wanted[number] for number in numbers)
         )
-        recognizer = load_recognizer(model, work.device, options)
+        recognizer = load()
         for key, text in progress(recognizer.transcribe(waves), "transcribing", len(numbers)):
             note = (*wanted[by_key[key]], options.language or recognizer.languages.get(key))
             yield Item(by_key[key], np.frombuffer(text.encode(), np.uint8), note)
 
-    work.keep_items(list(names.values()), lambda: arithmetic(model, work.device), transcribe)
+    work.keep_items(list(names.values()), lambda: load().arithmetic, transcribe)
 
 
 def _sampling_key(sha256: str, condition: str) -> str:

@@ -12,10 +12,10 @@ import numpy as np
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Inputs
+from speechrepro.core.node import sized_as
 from speechrepro.core.registry import Registry
 from speechrepro.core.seeds import seed_from
 from speechrepro.models.folders import check_folders, find_folders, hub_name
-from speechrepro.models.kernels import has_integer_kernels
 from speechrepro.models.layouts import whisper_layout
 from speechrepro.models.model import (
     TOKENS_PER_SECOND,
@@ -36,7 +36,7 @@ RECOGNIZERS = Registry(
     "recognizer",
     {
         "openai": "speechrepro.models.recognizers.openai_whisper:OpenAIWhisper",
-        "fast": "speechrepro.models.recognizers.fast_whisper:FastWhisper",
+        "fast": "speechrepro.models.recognizers.fast_whisper:load",
     },
 )
 DEFAULT_ENGINE = "fast"
@@ -67,13 +67,14 @@ class DecodingOptions:
 
 
 class Recognizer(Protocol):
+    arithmetic: str  # the type of its matrix products
     languages: dict[str, str]  # by key, the language that each finished transcript was decoded in
 
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
         """Yield (key, transcript) for each (key, 16 kHz float32 wave), as each finishes.
 
-        Recordings are read lazily. Sampling is seeded by the key, and a transcript never depends
-        on the other recordings.
+        Recordings are read lazily. Sampling is seeded by the key, so the other recordings can change
+        a transcript by rounding alone.
         """
 
 
@@ -87,13 +88,8 @@ def load_recognizer(model: Model, device: torch.device, options: DecodingOptions
     return recognizer
 
 
-def arithmetic(model: Model, device: torch.device) -> str:
-    """The type of the matrix products that `load_recognizer` would give. Loads no weights."""
-    return "int8" if model.kind == "fast" and has_integer_kernels(device) else float_type(device)
-
-
 def float_type(device: torch.device) -> str:
-    return "float16" if device.type == "cuda" else "float32"
+    return "float16" if sized_as(device) == "cuda" else "float32"
 
 
 def find_recognizer(name: str, inputs: Inputs, engine: str = DEFAULT_ENGINE, language: str | None = None) -> Model:

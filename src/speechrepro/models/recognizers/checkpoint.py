@@ -1,16 +1,16 @@
 """Read a Whisper checkpoint in the hub's layout under openai-whisper's names."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from whisper.model import ModelDimensions
 
 from speechrepro.models.folders import has_adapter, merge_adapter
 from speechrepro.models.layouts import WHISPER_OUTPUT, whisper_layout, without_heads
 from speechrepro.models.recognizers import PARTS, read_whisper_settings
-from speechrepro.models.recognizers.vocabulary import ENGLISH_ONLY, WITH_CANTONESE, added_words
+from speechrepro.models.recognizers.vocabulary import added_words
 from speechrepro.models.weights import read_weights, weight_files
 
 RENAMES = (
@@ -34,9 +34,28 @@ RENAMES = (
 EMBEDDING = "decoder.token_embedding.weight"
 
 
-def read_dimensions(folder: Path, language: str | None, base: Path | None = None) -> ModelDimensions:
-    config, vocabulary = read_whisper_settings(folder, base or folder, language)
-    return ModelDimensions(
+@dataclass(frozen=True)
+class Dimensions:
+    """A Whisper's sizes, as openai-whisper's model reads them. With our own class, the network needs torch alone."""
+
+    n_mels: int
+    n_audio_ctx: int
+    n_audio_state: int
+    n_audio_head: int
+    n_audio_layer: int
+    n_vocab: int
+    n_text_ctx: int
+    n_text_state: int
+    n_text_head: int
+    n_text_layer: int
+
+
+def read_dimensions(folder: Path, language: str | None, base: Path | None = None) -> Dimensions:
+    return dimensions_of(*read_whisper_settings(folder, base or folder, language))
+
+
+def dimensions_of(config: dict[str, Any], vocabulary: int) -> Dimensions:
+    return Dimensions(
         n_mels=config["num_mel_bins"],
         n_audio_ctx=config["max_source_positions"],
         n_audio_state=config["d_model"],
@@ -62,7 +81,7 @@ def read_whisper_weights(folder: Path, base: Path | None = None) -> dict[str, to
     if has_adapter(folder):
         weights = without_heads(_adapted(weights, config, folder), layout, base)
     output = weights.pop(WHISPER_OUTPUT, None)
-    weights = {_renamed(name): tensor for name, tensor in weights.items()}
+    weights = {renamed(name): tensor for name, tensor in weights.items()}
     output = weights[EMBEDDING] if output is None else output
     words = added_words([folder, base], vocabulary, len(output))
     weights[EMBEDDING] = weights[EMBEDDING][:vocabulary]
@@ -85,15 +104,7 @@ def _adapted(weights: dict[str, torch.Tensor], config: dict[str, Any], folder: P
     return dict(network.state_dict())
 
 
-def _renamed(name: str) -> str:
+def renamed(name: str) -> str:
     for pattern, replacement in RENAMES:
         name = re.sub(pattern, replacement, name)
     return name
-
-
-def is_multilingual(dimensions: ModelDimensions) -> bool:
-    return bool(dimensions.n_vocab != ENGLISH_ONLY)
-
-
-def count_languages(dimensions: ModelDimensions) -> int:
-    return 100 if dimensions.n_vocab == WITH_CANTONESE else 99

@@ -1,72 +1,77 @@
 """The fast engine: the reference's search, with less work for each token and several recordings in each pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
+from whisper.audio import SAMPLE_RATE
 
-from speechrepro.models.kernels import has_integer_kernels
-from speechrepro.models.recognizers import DecodingOptions, Recordings, float_type
+from speechrepro.models.recognizers import DecodingOptions, Recordings
+from speechrepro.models.recognizers.batch import Batch, Listen, Sizes, Write
 from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
-from speechrepro.models.recognizers.network import Arithmetic, FloatKeyValues, FloatLinear, Network, Step
-from speechrepro.models.recognizers.search import Search, Steps, log_mel
+from speechrepro.models.recognizers.network import Network
+from speechrepro.models.recognizers.precision import safe_network
+from speechrepro.models.recognizers.search import Requests, Search
+from speechrepro.models.recognizers.spectrogram import log_mel
+from speechrepro.models.recognizers.tokenizer import load_tokenizer
 
 
-def float_arithmetic(device: torch.device) -> Arithmetic:
-    """One recording at a time, since a floating-point product changes with the size of its batch."""
-    name = float_type(device)
-    return Arithmetic(name, getattr(torch, name), FloatLinear, FloatKeyValues, recordings_at_once=1)
+def load(folder: Path, device: torch.device, options: DecodingOptions, base: Path | None = None) -> "FastWhisper":
+    dimensions = read_dimensions(folder, options.language, base)
+    return FastWhisper(safe_network(dimensions, read_whisper_weights(folder, base), device), options)
 
 
-def fastest_arithmetic(device: torch.device) -> Arithmetic:
-    if not has_integer_kernels(device):
-        return float_arithmetic(device)
-    from speechrepro.models.kernels.integer import Int8KeyValues, Int8Linear
-
-    return Arithmetic("int8", torch.float32, Int8Linear, Int8KeyValues, recordings_at_once=6)
+@dataclass
+class _Recording:
+    key: str
+    hours: float
+    search: Requests[str]
+    request: Listen | Write | None = None
 
 
 class FastWhisper:
-    def __init__(
-        self,
-        folder: Path,
-        device: torch.device,
-        options: DecodingOptions,
-        arithmetic: Arithmetic | None = None,
-        base: Path | None = None,
-    ) -> None:
-        dimensions = read_dimensions(folder, options.language, base)
-        self.network = Network(
-            dimensions, read_whisper_weights(folder, base), device, arithmetic or fastest_arithmetic(device)
-        )
-        self.options = options
+    def __init__(self, network: Network, options: DecodingOptions, sizes: Sizes | None = None) -> None:
+        self.network, self.options, self.sizes = network, options, sizes or Sizes.for_network(network)
+        self.arithmetic = network.arithmetic.name
         self.languages: dict[str, str] = {}
 
-    def _search(self, key: str, mel: torch.Tensor) -> Steps[str]:
-        search = Search(self.network, self.options, key)
+    def _search(self, key: str, mel: torch.Tensor) -> Requests[str]:
+        search = Search(self.network.dimensions, self.options, key, self.sizes.draft)
         text = yield from search.transcribe(mel)
         self.languages[key] = search.tokenizer.language or "en"  # an English-only tokenizer names none
         return text
 
     @torch.inference_mode()
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
-        waiting: list[tuple[str, Steps[str], Step]] = []
+        """A recording that ends gives its slot to the next."""
+        suppressed = load_tokenizer(self.network.dimensions.n_vocab).non_speech_tokens
+        batch, sizes, waiting = Batch(self.network, self.sizes, suppressed), self.sizes, iter(recordings)
+        active: dict[int, _Recording] = {}
 
-        def resume(key: str, search: Steps[str], logits: torch.Tensor | None) -> Iterator[tuple[str, str]]:
-            try:
-                waiting.append((key, search, next(search) if logits is None else search.send(logits)))
-            except StopIteration as finished:
-                yield key, finished.value
+        def resume(answers: Mapping[int, Any]) -> Iterator[tuple[str, str]]:
+            for slot, answer in answers.items():
+                try:
+                    active[slot].request = active[slot].search.send(answer)
+                except StopIteration as finished:
+                    yield active.pop(slot).key, finished.value
 
-        def decode_until(remaining: int) -> Iterator[tuple[str, str]]:
-            while len(waiting) > remaining:
-                keys, searches, steps = zip(*waiting, strict=True)
-                waiting.clear()
-                for key, search, logits in zip(keys, searches, self.network.decode(steps), strict=True):
-                    yield from resume(key, search, logits)
+        def has_room() -> bool:
+            return len(active) < sizes.recordings and sum(each.hours for each in active.values()) < sizes.hours
 
-        for key, wave in recordings:
-            mel = log_mel(wave, self.network.dimensions.n_mels)
-            yield from resume(key, self._search(key, mel), None)
-            yield from decode_until(self.network.arithmetic.recordings_at_once - 1)
-        yield from decode_until(0)
+        def asking(kind: type) -> dict[int, Any]:
+            return {slot: each.request for slot, each in active.items() if isinstance(each.request, kind)}
+
+        while True:
+            while has_room() and (recording := next(waiting, None)):
+                (key, wave), slot = recording, min(set(range(sizes.recordings)) - active.keys())
+                search = self._search(key, log_mel(wave, self.network.dimensions.n_mels, self.network.device))
+                active[slot] = _Recording(key, len(wave) / SAMPLE_RATE / 3600, search)
+                yield from resume({slot: None})
+            if not active:
+                return
+            if requests := asking(Listen):
+                yield from resume(batch.listen(requests))
+            else:
+                yield from resume(batch.write(asking(Write)))

@@ -1,167 +1,148 @@
 """Whisper's forward pass, for inference alone, over layers that an `Arithmetic` supplies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from whisper.model import ModelDimensions
 
-from speechrepro.models.kernels.dense import Dense, Norm
+from speechrepro.core.node import to_device
 from speechrepro.models.layouts import WHISPER_OUTPUT
 from speechrepro.models.recognizers import HEAD_WIDTH
-from speechrepro.models.recognizers.vocabulary import own_scores
-
-Layer = Callable[[Tensor], Tensor]
-
-
-class KeyValues(Protocol):
-    """Keys and values to attend to, built from rows that end with the keys and then the values."""
-
-    def attend(self, queries: Tensor) -> Tensor:
-        """Reads the queries from the first columns."""
+from speechrepro.models.recognizers.arithmetic import Arithmetic, KeyValues, Layer, Slots, attention
+from speechrepro.models.recognizers.checkpoint import EMBEDDING, Dimensions
 
 
 @dataclass(frozen=True)
-class Arithmetic:
-    """`linear(weight, bias, norm, gelu)` applies the norm or the GELU to its input."""
+class Cache:
+    """For each decoder block, the keys and values of each slot's window of audio, and of its text."""
 
-    name: str
-    dtype: torch.dtype
-    linear: Callable[..., Layer]
-    key_values: Callable[[Tensor, int], KeyValues]
-    recordings_at_once: int
-
-
-class FloatLinear:
-    def __init__(self, weight: Tensor, bias: Tensor, norm: Norm | None = None, gelu: bool = False) -> None:
-        self.dense, self.norm, self.gelu = Dense(weight, bias), norm, gelu
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        if self.norm:
-            rows = functional.layer_norm(rows, rows.shape[1:], *self.norm)
-        return self.dense(functional.gelu(rows) if self.gelu else rows)
-
-
-class FloatKeyValues:
-    def __init__(self, rows: Tensor, heads: int) -> None:
-        self.keys, self.values = _by_head(rows)[:, -2 * heads :].contiguous().chunk(2, dim=1)
-
-    def attend(self, queries: Tensor) -> Tensor:
-        return _attention(_by_head(queries)[:, : self.keys.shape[1]], self.keys, self.values)
-
-
-def _by_head(rows: Tensor) -> Tensor:
-    return rows.view(1, len(rows), -1, HEAD_WIDTH).transpose(1, 2)
-
-
-def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
-    mixed = functional.scaled_dot_product_attention(queries, keys, values, mask)
-    return mixed.transpose(1, 2).reshape(queries.shape[2], -1)
+    audio: list[KeyValues]
+    text: Tensor  # [block, slot, the keys' heads and then the values', position, 64]
 
 
 @dataclass(frozen=True)
-class Window:
-    """For each decoder block: the keys and values of 30 s of audio, and the cache for those of the text."""
+class Group:
+    """Slots that attend in one call. Each has `width` rows in the pass, at positions before `end`."""
 
-    cross_attention: list[KeyValues]
-    kv_cache: list[Tensor]
-
-
-@dataclass(frozen=True)
-class Step:
-    """Read `tokens` at `position`, forgetting what stood there and later, and score the last `wanted` of them."""
-
-    window: Window
-    position: int
-    tokens: list[int]
-    wanted: int
+    slots: Slots
+    width: int
+    end: int
 
 
 class Block:
-    def __init__(self, weights: Callable[[str], Tensor], linear: Callable[..., Layer], cross_attention: bool) -> None:
-        def layer(*names: str, norm: str = "", gelu: bool = False) -> Layer:
-            matrices = [weights(f"{name}.weight") for name in names]
-            biases = [
-                matrix.new_zeros(len(matrix)) if name.endswith("key") else weights(f"{name}.bias")
-                for name, matrix in zip(names, matrices, strict=True)
-            ]
-            affine = (weights(f"{norm}.weight"), weights(f"{norm}.bias")) if norm else None
-            return linear(matrices[0] if len(names) == 1 else torch.cat(matrices), torch.cat(biases), affine, gelu)
+    def __init__(self, layer: Callable[..., Layer], name: str) -> None:
+        def own(*names: str, norm: str = "", gelu: bool = False) -> Layer:
+            return layer([f"{name}.{each}" for each in names], norm and f"{name}.{norm}", gelu)
 
-        self.qkv = layer("attn.query", "attn.key", "attn.value", norm="attn_ln")
-        self.out = layer("attn.out")
-        self.mlp_in, self.mlp_out = layer("mlp.0", norm="mlp_ln"), layer("mlp.2", gelu=True)
-        if cross_attention:
-            self.cross_query = layer("cross_attn.query", norm="cross_attn_ln")
-            self.cross_out = layer("cross_attn.out")
-            self.cross_key_value = layer("cross_attn.key", "cross_attn.value", norm="encoder.ln_post")
+        self.qkv = own("attn.query", "attn.key", "attn.value", norm="attn_ln")
+        self.out = own("attn.out")
+        self.mlp_in, self.mlp_out = own("mlp.0", norm="mlp_ln"), own("mlp.2", gelu=True)
+        if name.startswith("decoder"):
+            self.cross_query, self.cross_out = own("cross_attn.query", norm="cross_attn_ln"), own("cross_attn.out")
+            self.cross_key_value = layer([f"{name}.cross_attn.key", f"{name}.cross_attn.value"], "encoder.ln_post")
 
 
 class Network:
+    """For a `single_use`, each linear layer is built when called and then dropped, so that it takes no memory."""
+
     def __init__(
-        self, dimensions: ModelDimensions, weights: dict[str, Tensor], device: torch.device, arithmetic: Arithmetic
+        self,
+        dimensions: Dimensions,
+        weights: Mapping[str, Tensor],
+        device: torch.device,
+        arithmetic: Arithmetic,
+        single_use: bool = False,
     ) -> None:
         def get(name: str) -> Tensor:
             # A mapped tensor lies wherever its file put it, and a product's rounding follows its alignment.
             return weights[name].to(device, arithmetic.dtype, copy=True)
 
-        def block(prefix: str) -> Block:
-            def own(name: str) -> Tensor:
-                return get(name if name.startswith("encoder.") else f"{prefix}.{name}")
+        def stacked(names: list[str], norm: str, gelu: bool) -> Layer:
+            matrices = [get(f"{name}.weight") for name in names]
+            biases = [
+                matrix.new_zeros(len(matrix)) if name.endswith("key") else get(f"{name}.bias")
+                for name, matrix in zip(names, matrices, strict=True)
+            ]
+            affine = (get(f"{norm}.weight"), get(f"{norm}.bias")) if norm else None
+            matrix = matrices[0] if len(names) == 1 else torch.cat(matrices)
+            return arithmetic.linear(matrix, torch.cat(biases), affine, gelu)
 
-            return Block(own, arithmetic.linear, cross_attention=prefix.startswith("decoder"))
+        def layer(names: list[str], norm: str, gelu: bool = False) -> Layer:
+            build = partial(stacked, names, norm, gelu)
+            return (lambda rows: build()(rows)) if single_use else build()
 
-        self.dimensions, self.arithmetic = dimensions, arithmetic
+        self.dimensions, self.arithmetic, self.device = dimensions, arithmetic, device
         self.convolutions = [(get(f"encoder.conv{n}.weight"), get(f"encoder.conv{n}.bias")) for n in (1, 2)]
         self.audio_positions = get("encoder.positional_embedding")
-        self.encoder = [block(f"encoder.blocks.{n}") for n in range(dimensions.n_audio_layer)]
-        self.decoder = [block(f"decoder.blocks.{n}") for n in range(dimensions.n_text_layer)]
-        self.embedding, self.text_positions = get("decoder.token_embedding.weight"), get("decoder.positional_embedding")
+        self.encoder = [Block(layer, f"encoder.blocks.{n}") for n in range(dimensions.n_audio_layer)]
+        self.decoder = [Block(layer, f"decoder.blocks.{n}") for n in range(dimensions.n_text_layer)]
+        self.embedding, self.text_positions = get(EMBEDDING), get("decoder.positional_embedding")
         last_norm = get("decoder.ln.weight"), get("decoder.ln.bias")
         output = get(WHISPER_OUTPUT) if WHISPER_OUTPUT in weights else self.embedding
-        self.logits = arithmetic.linear(output, output.new_zeros(len(output)), last_norm)
+        self.output = arithmetic.linear(output, output.new_zeros(len(output)), last_norm)
         self.causal = self.embedding.new_full((dimensions.n_text_ctx,) * 2, -torch.inf).triu(1)
 
-    def encode(self, mel: Tensor) -> Window:
-        size, key_values = self.dimensions, self.arithmetic.key_values
-        x = mel.to(self.embedding)[None]
+    def new_cache(self, slots: int) -> Cache:
+        heads, context = self.dimensions.n_text_head, self.dimensions.n_text_ctx
+        audio = [self.arithmetic.key_values(slots, heads) for _ in self.decoder]
+        return Cache(audio, self.embedding.new_empty(len(self.decoder), slots, 2 * heads, context, HEAD_WIDTH))
+
+    def encode(self, cache: Cache, slots: Slots, mels: Tensor) -> Tensor:
+        """Give each slot a window, from [slots, bands, frames], and no text. Returns the last block's rows."""
+        x = mels.to(self.embedding.dtype)
         for stride, (weight, bias) in enumerate(self.convolutions, start=1):
             x = functional.gelu(functional.conv1d(x, weight, bias, stride, padding=1))
-        x = x[0].T.contiguous() + self.audio_positions
+        x = (x.mT.contiguous() + self.audio_positions[: x.shape[2]]).flatten(0, 1)
+        windows = Slots(range(len(slots)), self.device)
+        key_values = self.arithmetic.key_values(len(slots), self.dimensions.n_audio_head)
         for block in self.encoder:
             qkv = block.qkv(x)
-            x += block.out(key_values(qkv, size.n_audio_head).attend(qkv))
+            key_values.store(windows, qkv)
+            x += block.out(key_values.attend(windows, qkv))
             x += block.mlp_out(block.mlp_in(x))
-        return Window(
-            [key_values(block.cross_key_value(x), size.n_text_head) for block in self.decoder],
-            [x.new_empty(1, 2 * size.n_text_head, size.n_text_ctx, HEAD_WIDTH) for _ in self.decoder],
-        )
+        for block, audio in zip(self.decoder, cache.audio, strict=True):
+            audio.store(slots, block.cross_key_value(x))
+        cache.text.index_fill_(1, to_device(np.array(slots.numbers), self.device), 0)  # a mask does not hide a NaN
+        return x
 
-    def decode(self, steps: Sequence[Step]) -> Sequence[Tensor]:
-        """Each step's logits, on the CPU. Steps share only the linear layers, so the weights are read once for all."""
-        lengths = [len(step.tokens) for step in steps]
-        tokens = [token for step in steps for token in step.tokens]
-        positions = [step.position + n for step in steps for n in range(len(step.tokens))]
+    def decode(self, cache: Cache, groups: Sequence[Group], slots: Tensor, positions: Tensor, tokens: Tensor) -> Tensor:
+        """Read a token in each row, in place of what stood at its position. Returns the last block's rows.
+
+        The rows come group after group, and in a group slot after slot. All share the linear layers, so the weights
+        are read once.
+        """
+        heads, counts = self.dimensions.n_text_head, [len(group.slots) * group.width for group in groups]
         x = self.embedding[tokens] + self.text_positions[positions]
-        masks = [self.causal[s.position :, : s.position + len(s.tokens)][: len(s.tokens)].contiguous() for s in steps]
-        for n, block in enumerate(self.decoder):
-            parts = zip(steps, block.qkv(x).split_with_sizes(lengths), masks, strict=True)
-            attended = [_self_attention(step.window.kv_cache[n], qkv, mask) for step, qkv, mask in parts]
-            x += block.out(torch.cat(attended))
-            queries = zip(steps, block.cross_query(x).split_with_sizes(lengths), strict=True)
-            x += block.cross_out(torch.cat([step.window.cross_attention[n].attend(rows) for step, rows in queries]))
+        masks = [
+            mask.view(len(group.slots), 1, group.width, -1)[..., : group.end]
+            for group, mask in zip(groups, self.causal[positions].split_with_sizes(counts), strict=True)
+        ]
+        for block, audio, text in zip(self.decoder, cache.audio, cache.text, strict=True):
+            qkv = block.qkv(x)
+            text[slots, :, positions] = qkv.view(len(x), -1, HEAD_WIDTH)[:, heads:]
+            parts = zip(groups, qkv.split_with_sizes(counts), masks, strict=True)
+            x += block.out(_joined([attention(rows, text[g.slots.index, :, : g.end], mask) for g, rows, mask in parts]))
+            queries = zip(groups, block.cross_query(x).split_with_sizes(counts), strict=True)
+            x += block.cross_out(_joined([audio.attend(group.slots, rows) for group, rows in queries]))
             x += block.mlp_out(block.mlp_in(x))
-        wanted = [rows[-step.wanted :] for step, rows in zip(steps, x.split_with_sizes(lengths), strict=True)]
-        logits: Tensor = own_scores(self.logits(torch.cat(wanted)).float().cpu(), self.dimensions.n_vocab)
-        return logits.split_with_sizes([step.wanted for step in steps])
+        return x
+
+    def read(self, cache: Cache, slots: Slots, texts: Sequence[Sequence[int]]) -> Tensor:
+        """`decode` each slot's text from its start: [slots, the longest text, width]."""
+        width = max(map(len, texts))
+        tokens = np.array([[*text, *[0] * (width - len(text))] for text in texts])
+        rows = np.stack([np.repeat(slots.numbers, width), np.tile(np.arange(width), len(texts)), tokens.ravel()])
+        states = self.decode(cache, [Group(slots, width, width)], *to_device(rows, self.device))
+        return states.view(len(texts), width, -1)
+
+    def logits(self, rows: Tensor) -> Tensor:
+        """In float32, of Whisper's own tokens and then of any `added_words`."""
+        return self.output(rows).float()
 
 
-def _self_attention(kv_cache: Tensor, qkv: Tensor, mask: Tensor) -> Tensor:
-    """Cache the new keys and values, then attend to the text so far."""
-    (count, end), heads = mask.shape, kv_cache.shape[1] // 2
-    new = _by_head(qkv)
-    kv_cache[:, :, end - count : end] = new[:, heads:]
-    return _attention(new[:, :heads], kv_cache[:, :heads, :end], kv_cache[:, heads:, :end], mask if count > 1 else None)
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

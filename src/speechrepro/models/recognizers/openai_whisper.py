@@ -11,6 +11,7 @@ from whisper.model import Whisper
 from speechrepro.models.layouts import WHISPER_OUTPUT
 from speechrepro.models.recognizers import DecodingOptions, Recordings, float_type
 from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
+from speechrepro.models.recognizers.precision import Response, errors_between, is_safe, sample
 from speechrepro.models.recognizers.vocabulary import own_scores
 
 
@@ -39,8 +40,18 @@ def load_model(folder: Path, language: str | None = None, base: Path | None = No
 class OpenAIWhisper:
     def __init__(self, folder: Path, device: torch.device, options: DecodingOptions, base: Path | None = None) -> None:
         self.model = load_model(folder, options.language, base).to(device)
-        self.options, self.fp16 = options, float_type(device) == "float16"
+        self.options, self.arithmetic = options, float_type(device)
         self.languages: dict[str, str] = {}
+        if self.arithmetic == "float16":
+            errors = errors_between(self._respond(torch.float16), self._respond(torch.float32))
+            self.arithmetic = "float16" if is_safe("float16", errors) else "float32"
+
+    @torch.inference_mode()
+    def _respond(self, dtype: torch.dtype) -> Response:
+        mel, text = sample(self.model.dims, self.model.device)
+        frames = self.model.encoder(mel.to(dtype))
+        # `forward` passes over the hook, since an added word may lead after a text that the model did not write.
+        return frames[0], self.model.decoder.forward(torch.tensor([text], device=mel.device), frames)[0]
 
     def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
         options = self.options
@@ -54,7 +65,7 @@ class OpenAIWhisper:
                 logprob_threshold=options.logprob_threshold,
                 no_speech_threshold=options.no_speech_threshold,
                 condition_on_previous_text=options.condition_on_previous_text,
-                fp16=self.fp16,
+                fp16=self.arithmetic == "float16",
             )
             self.languages[key] = result["language"]
             yield key, result["text"].strip()

@@ -17,6 +17,9 @@ TEXT_TOKENS, LANGUAGES = 50256, 99
 ENGLISH_TEXT, MULTILINGUAL_TEXT = "3771694370311892", "db3f53abdbedf88d"
 LANGUAGES_IN_ORDER, LANGUAGES_SORTED = "e6c504a38372c349", "b252f42c53ccbc02"
 MARKUP = re.compile(r"<.*>|\[.*\]")
+WRITES_ADDED_WORDS = (
+    "this Whisper writes words that were added to its vocabulary, and only Whisper's own tokens can be decoded"
+)
 
 
 def own_vocabulary(folders: Sequence[Path], config: Mapping[str, Any]) -> int:
@@ -44,9 +47,7 @@ def added_words(folders: Sequence[Path], own: int, rows: int) -> list[int]:
 def own_scores(logits: Any, own: int) -> Any:
     """The scores of Whisper's own tokens. Any further columns are those of `added_words`, which must never lead."""
     if logits.shape[-1] > own and (logits.argmax(-1) >= own).any():
-        raise InputError(
-            "this Whisper writes words that were added to its vocabulary, and only Whisper's own tokens can be decoded"
-        )
+        raise InputError(WRITES_ADDED_WORDS)
     return logits[..., :own]
 
 
