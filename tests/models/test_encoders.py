@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from speechrepro.core.errors import InputError
 from speechrepro.models.encoders import wav2vec
-from speechrepro.models.encoders.batching import run_batch, spans
+from speechrepro.models.encoders.batching import spans
 from speechrepro.models.kernels.integer import Int16Dense
 from speechrepro.models.kernels.vnni import can_compile
 

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
+from torch.utils.weak import WeakTensorKeyDictionary
 
 # Operations of the dispatcher that start no kernel, though they are not declared as views.
 FREE = {
@@ -44,6 +45,7 @@ class Counted(TorchDispatchMode):
         self.bytes = self.flops = 0
         self._waits: Counter[str] = Counter()
         self._devices: set[str] = set()
+        self._sent = WeakTensorKeyDictionary()  # the host's copy of each tensor that it sent to the device
         self._calls, self._paused = _Calls(self._call), False
 
     @property
@@ -74,6 +76,8 @@ class Counted(TorchDispatchMode):
             result = result.to(read[0].device) if name in READS and isinstance(result, torch.Tensor) else result
         elif name in ("_to_copy", "copy_"):
             result = self._copy(func, args, kwargs)
+            if args[0].is_cpu and args[0].dtype == torch.int32 and not result.is_cpu:
+                self._sent[result] = args[0]
         else:
             result = func(*args, **kwargs)
         written = _tensors(result)
@@ -81,7 +85,10 @@ class Counted(TorchDispatchMode):
             read = written + read[1:]
         elif name == "copy_" or "out" in kwargs:
             read = [tensor for tensor in read if tensor is not result]
-        if func.overloadpacket in flop_registry:
+        if name == "_flash_attention_forward" and args[3] in self._sent:  # torch would take all as the longest
+            lengths = self._sent[args[3]].diff().long()
+            self.flops += 4 * args[0][0].numel() * int(lengths @ lengths)
+        elif func.overloadpacket in flop_registry:
             self.flops += flop_registry[func.overloadpacket](*args, **kwargs, out_val=result)
         elif name == "_linear_pointwise":
             self.flops += 2 * result.numel() * args[0].shape[-1]

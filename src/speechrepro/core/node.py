@@ -36,6 +36,7 @@ def pick_device(setting: str) -> "torch.device":
     if setting == "cpu":
         return torch.device("cpu")
     if torch.cuda.is_available():
+        configure_cuda()
         return torch.device("cuda")
     if setting == "auto" and not was_given_gpu():
         return torch.device("cpu")
@@ -46,6 +47,21 @@ def pick_device(setting: str) -> "torch.device":
         else f"torch {torch.__version__} is a CPU-only build; install a CUDA build"
     )
     raise InputError(f"{asked}, but {cause}, or set `device: cpu` to run without one.")
+
+
+def configure_cuda() -> None:
+    """The settings that every model needs on a GPU. They hold for the whole process."""
+    import torch
+
+    # cuDNN's attention, which torch prefers on Hopper, builds a plan for each new length (pytorch#191576).
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    # Its convolutions would otherwise keep 10,000 plans, or about 2 GiB, for each thread (pytorch#104701).
+    os.environ.setdefault("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "2000")
+    torch.backends.cudnn.benchmark = False
+    # float32 means float32, and not TF32. Products in 16 bits keep their sums in 32.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
 
 def sized_as(device: "torch.device") -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from speechrepro.core.inputs import Input
 from speechrepro.core.items import Item
 from speechrepro.core.progress import progress
 from speechrepro.core.worker import Work
-from speechrepro.models.encoders import arithmetic, load_encoder
+from speechrepro.models.encoders import load_encoder
 from speechrepro.models.model import Model
 
 if TYPE_CHECKING:
@@ -51,17 +52,20 @@ def embed_recordings(work: Work, model: Model, layers: Sequence[int], audio: Inp
     }
     wanted = [(sha256, layer) for sha256 in sorted(paths) for layer in layers]
 
+    @cache
+    def embedder() -> Embedder:
+        return Embedder(model, layers, work.device)
+
     def embed(missing: list[int]) -> Iterator[Item]:
         import torch
 
         by_recording = defaultdict(list)
         for number in missing:
             by_recording[wanted[number][0]].append(number)
-        embedder = Embedder(model, sorted({wanted[number][1] for number in missing}), work.device)
         # A recording per thread scales better than threads inside each product, and keeps a GPU fed during decoding.
         pool = ThreadPoolExecutor(work.threads, initializer=torch.set_num_threads, initargs=(1,))
         try:
-            embedded = pool.map(embedder, [paths[sha256] for sha256 in by_recording])
+            embedded = pool.map(embedder(), [paths[sha256] for sha256 in by_recording])
             for numbers, vectors in progress(
                 zip(by_recording.values(), embedded, strict=True), "embedding", len(by_recording)
             ):
@@ -70,4 +74,4 @@ def embed_recordings(work: Work, model: Model, layers: Sequence[int], audio: Inp
             pool.shutdown(cancel_futures=True)
 
     names = [f"{sha256} layer {layer}" for sha256, layer in wanted]
-    work.keep_items(names, lambda: arithmetic(model, work.device), embed)
+    work.keep_items(names, lambda: embedder().encoder.arithmetic, embed)

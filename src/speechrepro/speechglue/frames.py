@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
-from speechrepro.models.encoders import arithmetic, load_encoder
+from speechrepro.models.encoders import load_encoder
 from speechrepro.models.encoders.batching import spans
 from speechrepro.models.kernels import fastest_dense
 from speechrepro.models.model import Model
@@ -46,8 +46,10 @@ class FrameSource(Protocol):
 
     symbols: int
     lengths: np.ndarray
-    arithmetic: str
     device: torch.device
+
+    @property
+    def arithmetic(self) -> str: ...
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,7 +89,10 @@ class EncodedFrames:
 
     def __init__(self, model: Model, device: torch.device, dense: Any = None) -> None:
         self._model, self._dense, self.device = model, dense, device
-        self.arithmetic = arithmetic(model, device, dense)
+
+    @property
+    def arithmetic(self) -> str:
+        return str(self._encoder.arithmetic)
 
     @cached_property
     def _encoder(self) -> Any:

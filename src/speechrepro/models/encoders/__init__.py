@@ -31,13 +31,13 @@ if TYPE_CHECKING:
     from speechrepro.models.encoders.batching import Packed
     from speechrepro.models.kernels.dense import Dense
 
-# Each is called with (model, device, last_layer, dense), and gives an Encoder.
+# Each is called with (model, device, last_layer), and gives an Encoder.
 ENCODERS = Registry(
     "encoder",
     {
         "wav2vec": "speechrepro.models.encoders.wav2vec:load_wav2vec",
-        "whisper": "speechrepro.models.encoders.pretrained:WhisperEncoder",
-        "text": "speechrepro.models.encoders.pretrained:TextEncoder",
+        "whisper": "speechrepro.models.encoders.whisper:WhisperEncoder",
+        "text": "speechrepro.models.encoders.text:load_text",
         "exhubert": "speechrepro.models.encoders.exhubert:ExHubertEncoder",
         "ecapa": "speechrepro.models.encoders.ecapa:EcapaEncoder",
         "fbank": "speechrepro.models.encoders.fbank:Fbank",
@@ -51,8 +51,15 @@ class Encoder(Protocol):
     layers: int
     width: int
 
+    @property
+    def arithmetic(self) -> str:
+        """The type of its matrix products, such as float16, and which of them were widened to float32, if any."""
+
     def encode_packed(self, examples: Sequence[Any]) -> Packed:
-        """The examples end to end. Values that are not finite are passed on, for the caller to find later."""
+        """The examples end to end. Values that are not finite are passed on, for the caller to find later.
+
+        They spoil only their own example, which `encode` would redo in float32.
+        """
 
     def encode(self, examples: Sequence[Any]) -> list[torch.Tensor]:
         """Float32 [layers, frames, width] on the encoder's device for each example, whatever its batch.
@@ -66,27 +73,22 @@ def load_encoder(
 ) -> Encoder:
     """Layers are those of transformers' `hidden_states`, except that the model's last is `last_hidden_state`.
 
-    That one follows the final norm of a Large model, which some releases of transformers leave out.
+    That one follows the final norm of a Large model, which some releases of transformers leave out. Products in 16 bits
+    are checked against float32 on a sample, and those that fail are widened.
 
     last_layer: the deepest that is wanted, counted from the end if negative. By default all are.
     dense: the class of the linear layers of the wav2vec 2.0 family, from `kernels.fastest_dense`.
     """
+    from speechrepro.models.encoders.batching import PackedEncoder
+    from speechrepro.models.encoders.precision import narrowest
+
     last_layer = -1 if last_layer is None else last_layer
     check_layer(model, last_layer)
-    encoder: Encoder = ENCODERS.load(model.kind)(model, device, last_layer, _usable(dense, model, device))
+    encoder: Encoder = ENCODERS.load(model.kind)(model, device, last_layer)
+    if isinstance(encoder, PackedEncoder):
+        setting = model.options.get("precision", "float32")
+        encoder.narrow_to(narrowest(setting, device, dense if model.kind == "wav2vec" else None), setting == "auto")
     return encoder
-
-
-def arithmetic(model: Model, device: torch.device, dense: type[Dense] | None = None) -> str:
-    """The type of the matrix products that `load_encoder` would give, such as float16. Loads no weights."""
-    from speechrepro.models.encoders.batching import product_type
-
-    usable = _usable(dense, model, device)
-    return (usable and usable.integers) or str(product_type(model, device)).removeprefix("torch.")
-
-
-def _usable(dense: type[Dense] | None, model: Model, device: torch.device) -> type[Dense] | None:
-    return dense if (model.kind, model.options.get("precision"), device.type) == ("wav2vec", "auto", "cpu") else None
 
 
 def check_layer(model: Model, layer: int) -> None:

@@ -1,15 +1,14 @@
 """Run a frozen model over examples in batches of bounded size, and never lose or spoil one."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
-from speechrepro.core.node import sized_as
-from speechrepro.models.model import Model
-
-Example = TypeVar("Example")
-Forward = Callable[[Sequence[Example], torch.dtype], list[torch.Tensor]]
+from speechrepro.models.encoders import sample
+from speechrepro.models.encoders.precision import FLOAT32, Arithmetic, Precision, choose_precision
+from speechrepro.models.kernels.segments import Segments
 
 
 class Packed(NamedTuple):
@@ -26,14 +25,6 @@ class Packed(NamedTuple):
         return list(self.states.split(self.lengths, dim=1))
 
 
-def product_type(model: Model, device: torch.device) -> torch.dtype:
-    """The type of a frozen model's matrix products. Sums and norms stay in float32."""
-    precision = model.options.get("precision", "float32")
-    if precision == "auto":
-        precision = "float16" if sized_as(device) == "cuda" else "float32"
-    return {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}[precision]
-
-
 def spans(sizes: Sequence[int], capacity: float) -> Iterator[slice]:
     """Consecutive runs whose sizes sum to at most `capacity`. An item that is larger goes alone."""
     start, load = 0, 0
@@ -46,25 +37,90 @@ def spans(sizes: Sequence[int], capacity: float) -> Iterator[slice]:
         yield slice(start, len(sizes))
 
 
-def run_batch(forward: Forward[Example], batch: Sequence[Example], dtype: torch.dtype) -> list[torch.Tensor]:
-    """Halve a batch that runs out of memory, and redo in float32 an example that overflows."""
-    try:
-        with torch.no_grad():
-            states = forward(batch, dtype)
-    except torch.OutOfMemoryError:
-        if len(batch) == 1:
-            raise
-        states = []
-    if not states:  # Retried out here, where the exception no longer holds the failed attempt's tensors.
-        half = len(batch) // 2
-        return run_batch(forward, batch[:half], dtype) + run_batch(forward, batch[half:], dtype)
-    if states[0].is_meta:
+class PackedEncoder(ABC):
+    """An `Encoder` whose forward pass writes a whole batch's states in place.
+
+    capacity: the largest sum of examples' sizes in one pass. It is lowered for good if the device runs out of memory.
+    """
+
+    def __init__(self, layers: int, width: int, device: torch.device, capacity: int) -> None:
+        self.layers, self.width, self.device, self.capacity = layers, width, device, capacity
+        self.precision = Precision()
+
+    def prepare(self, examples: Sequence[Any]) -> Sequence[Any]:
+        """The host's part, such as tokenising."""
+        return examples
+
+    @abstractmethod
+    def frames(self, example: Any) -> int:
+        """Of a prepared example."""
+
+    def size(self, example: Any) -> int:
+        return self.frames(example)
+
+    @abstractmethod
+    def forward(self, batch: Sequence[Any], segments: Segments, states: torch.Tensor, run: Precision) -> None:
+        """Fill the float32 [layers, frames, width] `states`."""
+
+    def sample(self) -> Sequence[Any]:
+        return sample.waves()
+
+    def release(self) -> None:  # noqa: B027
+        """Forget the copies of the weights that were made for each arithmetic."""
+
+    @property
+    def arithmetic(self) -> str:
+        return self.precision.name
+
+    def narrow_to(self, narrow: Arithmetic, strict: bool = True) -> None:
+        """Compute in `narrow` wherever it passes the check. On `meta` there are no values to check."""
+        if narrow == FLOAT32 or self.device.type == "meta":
+            self.precision = Precision(narrow)
+            return
+        examples = self.prepare(self.sample())
+        self.precision = choose_precision(lambda precision: self._run(examples, precision).states, narrow, strict)
+        self.release()
+
+    def encode_packed(self, examples: Sequence[Any]) -> Packed:
+        return self._run(self.prepare(examples), self.precision)
+
+    def encode(self, examples: Sequence[Any]) -> list[torch.Tensor]:
+        prepared = self.prepare(examples)
+        states = self._run(prepared, self.precision).examples()
+        for index in _not_finite(states):
+            if self.precision.narrow != FLOAT32:
+                print(f"an example overflows in {self.arithmetic}, and is redone in float32")
+                states[index] = self._run([prepared[index]], Precision()).states
+            if _not_finite([states[index]]):
+                raise FloatingPointError(
+                    "the encoder's output is not finite in float32: its weights or its input are damaged"
+                )
         return states
+
+    def _run(self, examples: Sequence[Any], precision: Precision) -> Packed:
+        lengths, sizes = [self.frames(each) for each in examples], [self.size(each) for each in examples]
+        states = torch.empty(self.layers, sum(lengths), self.width, device=self.device)
+        done = row = 0
+        while done < len(examples):
+            count = next(spans(sizes[done:], self.capacity)).stop
+            segments = Segments(lengths[done : done + count], self.device)
+            try:
+                with torch.no_grad():
+                    self.forward(
+                        examples[done : done + count], segments, states[:, row : row + segments.total], precision
+                    )
+            except torch.OutOfMemoryError:
+                if count == 1:
+                    raise
+                self.capacity = sum(sizes[done : done + count]) // 2
+            else:
+                done, row = done + count, row + segments.total
+        return Packed(states, lengths)
+
+
+def _not_finite(states: Sequence[torch.Tensor]) -> list[int]:
+    if not states or states[0].is_meta:
+        return []
     # An overflow in any layer reaches the last one through the residual stream.
     finite = torch.stack([state[-1].sum() for state in states]).isfinite().tolist()
-    if dtype == torch.float32 and not all(finite):
-        raise FloatingPointError("the encoder's output is not finite in float32: its weights or its input are damaged")
-    return [
-        state if good else run_batch(forward, [example], torch.float32)[0]
-        for example, state, good in zip(batch, states, finite, strict=True)
-    ]
+    return [index for index, good in enumerate(finite) if not good]

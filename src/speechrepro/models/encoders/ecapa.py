@@ -14,6 +14,7 @@ import yaml
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Input
+from speechrepro.core.node import sized_as, to_device
 from speechrepro.models.model import Model, missing_extra
 from speechrepro.models.weights import read_shapes
 
@@ -58,10 +59,12 @@ def describe_ecapa(files: Input) -> Model:
 class EcapaEncoder:
     """Gives what `EncoderClassifier.encode_batch` gives for each waveform alone, in float32."""
 
-    layers = 1
+    layers, arithmetic = 1, "float32"
 
-    def __init__(self, model: Model, device: torch.device, *_: object) -> None:
+    def __init__(self, model: Model, device: torch.device, last_layer: int) -> None:
         import torch
+
+        from speechrepro.models.kernels.convolution import convolve_by_products
 
         folder = model.folder
         try:
@@ -77,14 +80,16 @@ class EcapaEncoder:
         self._device = device
         self._features = Fbank(**features).to(device).eval()
         self._norm = InputNormalization(**norm).eval()
-        self._network = ECAPA_TDNN(**sizes).to(device).eval()
+        self._network = ECAPA_TDNN(**sizes).eval()
         try:
             self._network.load_state_dict(torch.load(folder / WEIGHTS, map_location="cpu", weights_only=True))
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:400]
             raise InputError(f"{folder / WEIGHTS}: these are not this ECAPA-TDNN's weights: {cause}") from error
         self.width: int = self._network.fc.conv.out_channels
-        torch.backends.cudnn.allow_tf32 = False  # on by default, and not float32
+        self._network.to(device)
+        if sized_as(device) == "cuda":
+            convolve_by_products(self._network)
 
     def encode_packed(self, examples: Sequence[Any]) -> Packed:
         from speechrepro.models.encoders.batching import Packed
@@ -97,7 +102,7 @@ class EcapaEncoder:
         # One at a time: in a padded batch, the convolutions would read the padding.
         whole = torch.ones(1, device=self._device)
         padded = (np.pad(wave, (0, max(0, FEWEST_SAMPLES - len(wave)))) for wave in waves)
-        features = (self._features(torch.from_numpy(wave)[None].to(self._device)) for wave in padded)
+        features = (self._features(to_device(wave, self._device)[None]) for wave in padded)
         with torch.no_grad():
             return [self._network(self._norm(frames, whole), whole) for frames in features]
 

@@ -1,16 +1,17 @@
 """ExHuBERT: a HuBERT Large of 48 layers, each ending in a linear gate, with a skip around every second one."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
-from speechrepro.models.encoders.batching import product_type
-from speechrepro.models.encoders.wav2vec import Block, Wav2VecEncoder
+from speechrepro.models.encoders.blocks import HEADROOM
+from speechrepro.models.encoders.precision import Precision
+from speechrepro.models.encoders.wav2vec import Wav2VecEncoder
 from speechrepro.models.folders import has_adapter, merge_adapter
-from speechrepro.models.kernels.dense import Dense
 from speechrepro.models.layouts import exhubert_layout, exhubert_settings, without_heads
 from speechrepro.models.model import Model, read_settings
 from speechrepro.models.weights import read_weights, weight_files
@@ -18,29 +19,20 @@ from speechrepro.models.weights import read_weights, weight_files
 SAMPLES = 48_000
 
 
-class GatedBlock(Block):
-    def __init__(self, layer: Any, heads: int, skip: bool) -> None:
-        super().__init__(layer, heads, norm_first=True)
-        self._gate, self._skip = Dense(layer.gate_bb_linear.weight, layer.gate_bb_linear.bias), skip
-
-    def __call__(
-        self, frames: torch.Tensor, lengths: list[int], bias: torch.Tensor | None, dtype: torch.dtype
-    ) -> torch.Tensor:
-        gated = self._gate(super().__call__(frames, lengths, bias, dtype).to(dtype)).float()
-        return gated + frames if self._skip else gated
-
-
 class ExHubertEncoder(Wav2VecEncoder):
     """Normalises each waveform and keeps its first three seconds. Masked padding would change no valid frame."""
 
-    def __init__(self, model: Model, device: torch.device, last_layer: int, _: object) -> None:
+    def __init__(self, model: Model, device: torch.device, last_layer: int) -> None:
         network = _load(model)
-        super().__init__(network, device, product_type(model, device), last_layer, normalize=False)
-        heads = network.config.num_attention_heads
-        self._blocks = [GatedBlock(layer, heads, index % 2 == 1) for index, layer in enumerate(network.encoder.layers)]
+        super().__init__(network, device, last_layer, normalize=False)
+        self._gates = [self.kernels.branch_end(layer.gate_bb_linear) for layer in network.encoder.layers]
 
-    def encode(self, waves: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        return super().encode([(wave[:SAMPLES] - wave.mean()) / np.sqrt(wave.var() + 1e-7) for wave in waves])
+    def prepare(self, examples: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [(wave[:SAMPLES] - wave.mean()) / np.sqrt(wave.var() + 1e-7) for wave in examples]
+
+    def finish_layer(self, index: int, states: torch.Tensor, run: Precision) -> None:
+        gated = run(f"layer {index + 1} gate", partial(self._gates[index], states[index + 1])).float() * HEADROOM
+        states[index + 1] = gated + states[index] if index % 2 else gated
 
 
 def _load(model: Model) -> Any:

@@ -32,18 +32,21 @@ def linear(
 
 
 class Dense:
-    """A frozen linear layer that computes in the type of its input."""
+    """A frozen linear layer that computes in the type of its weights. Its rows may overlap, as a convolution's do."""
 
     integers: str | None = None  # the type that a subclass rounds to
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        self._weight, self._bias = weight, bias
-        self._prepared: dict[torch.dtype, tuple[torch.Tensor, torch.Tensor | None]] = {}
+        self._weight, self._bias = weight.contiguous(), bias
+        if uses_onednn(weight.device):
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 512)
 
     def __call__(self, rows: torch.Tensor, gelu: bool = False) -> torch.Tensor:
-        if rows.dtype not in self._prepared:
-            weight = self._weight.to(rows.dtype).contiguous()
-            if uses_onednn(rows.device):
-                weight = torch.ops.mkldnn._reorder_linear_weight(weight, 512)
-            self._prepared[rows.dtype] = weight, None if self._bias is None else self._bias.to(rows.dtype)
-        return linear(rows.contiguous(), *self._prepared[rows.dtype], gelu=gelu)
+        if uses_onednn(rows.device) or rows.dim() != 2 or not 1 < rows.stride(0) < rows.shape[1]:
+            return linear(rows.contiguous(), self._weight, self._bias, gelu)
+        # Blocks of columns that are no wider than the step between rows do not overlap, so they need no copy.
+        first, *others = zip(rows.split(rows.stride(0), 1), self._weight.split(rows.stride(0), 1), strict=True)
+        product = functional.linear(*first, self._bias)
+        for columns, weight in others:
+            torch.addmm(product, columns, weight.T, out=product)
+        return functional.gelu(product) if gelu else product

@@ -1,7 +1,7 @@
 """Frozen layers around the VNNI kernels: in 16 bits for the encoders, and in 8 bits for Whisper."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 import torch
@@ -19,18 +19,18 @@ class Int16Dense(Dense):
 
     integers = "int16"
 
-    @cached_property
-    def _packed(self) -> tuple[np.ndarray, np.ndarray]:
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         """Each panel holds 64 outputs, as two weights of each output after another."""
-        width, depth = self._weight.shape
-        weight = functional.pad(self._weight, (0, depth % 2, 0, -width % PANEL))
+        width, depth = weight.shape
+        weight = functional.pad(weight, (0, depth % 2, 0, -width % PANEL))
         steps = torch.maximum(weight.norm(dim=1) / kernels.WEIGHT_LENGTH, weight.abs().amax(1) / 32_767) + 1e-35
         pairs = weight.div_(steps[:, None]).round_().short().view(torch.int32)
         columns = torch.zeros(len(weight) // PANEL, 3, PANEL)
         columns[:, kernels.SCALE] = steps.view(-1, PANEL)
-        if self._bias is not None:
-            columns[:, kernels.BIAS] = functional.pad(self._bias, (0, -width % PANEL)).view(-1, PANEL)
-        return pairs.view(len(columns), PANEL, -1).mT.contiguous().numpy(), columns.numpy()
+        if bias is not None:
+            columns[:, kernels.BIAS] = functional.pad(bias, (0, -width % PANEL)).view(-1, PANEL)
+        self._packed = pairs.view(len(columns), PANEL, -1).mT.contiguous().numpy(), columns.numpy()
+        self._width = width
 
     def __call__(self, rows: torch.Tensor, gelu: bool = False) -> torch.Tensor:
         rows = rows if rows.stride(1) == 1 else rows.contiguous()
@@ -44,7 +44,7 @@ class Int16Dense(Dense):
             kernels.linear16(values.numpy(), stride, depth, panels, columns, out[start:].numpy())
 
         list((_pool(threads).map if threads > 1 else map)(multiply, range(0, len(rows), share)))
-        product = out[: len(rows), : len(self._weight)]
+        product = out[: len(rows), : self._width]
         return functional.gelu(product) if gelu else product.contiguous()
 
 
