@@ -1,24 +1,23 @@
-import errno
 import multiprocessing
 import os
 import shutil
 import signal
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from speechrepro.core import items
+from speechrepro.core import items, node, staging
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import read_arrays
 from speechrepro.core.items import Items
 from speechrepro.models.encoders import FBANK
-from speechrepro.speechglue import cache, frames, training
+from speechrepro.models.encoders.batching import Packed
+from speechrepro.speechglue import cache, frames, placement, training
 from speechrepro.speechglue.prepare import Examples
-from speechrepro.speechglue.probe import Probe, kept_units
+from speechrepro.speechglue.probe import Probe
 from speechrepro.speechglue.synthesis import BURST, Speech
 
 CPU = torch.device("cpu")
@@ -86,6 +85,9 @@ def test_cached_and_on_the_fly_training_agree_however_batches_are_grouped(lab, j
     assert_same(in_one_group, cached, 2e-3)
     lab.settings["cache"] = {"budget_gb": 0}
     assert_same(cached, train_afresh(lab, job("probes")))
+    for room in (0, 5000):  # for none of the frames, and for some
+        monkeypatch.setattr(placement, "spare_host_bytes", lambda _, room=room: placement.HOST_RESERVE_BYTES + room)
+        assert_same(cached, train_afresh(lab, job("probes")))
 
 
 def test_a_chain_of_jobs_ends_where_one_job_does(lab, job, capsys):
@@ -149,11 +151,12 @@ def test_each_seed_trains_as_plain_torch_modules_do(lab, job, kind, outputs):
     adam = torch.optim.Adam(plain.values(), 0.01)
     for step, batch in enumerate(training.batches(10, 4, range(1, 6)), 1):
         stream, logits = np.random.PCG64([2, step]), []
-        for values, _ in source.compute(source.fetch(batch)):
-            states = plain["embedding"][values] if kind == "phonemes" else values.float()
+        for values in source.compute(source.fetch(batch)).examples():
+            states = plain["embedding"][values][None] if kind == "phonemes" else values.float().transpose(0, 1)
             mixed = (plain["layers"].softmax(0)[:, None, None] * states).sum(0)
             hidden = nn.functional.linear(mixed, plain["weight"], plain["bias"]).tanh()
-            hidden = hidden * torch.from_numpy(kept_units([stream], len(hidden))[0]) / 0.9
+            kept = stream.random_raw(hidden.numel() // 4).view(np.uint16) >= 6554
+            hidden = hidden * torch.from_numpy(kept).view_as(hidden) / 0.9
             logits.append(nn.functional.linear(hidden.mean(0), plain["head_weight"], plain["head_bias"]))
         loss = nn.CrossEntropyLoss() if outputs > 1 else nn.MSELoss()
         adam.zero_grad()
@@ -164,19 +167,10 @@ def test_each_seed_trains_as_plain_torch_modules_do(lab, job, kind, outputs):
         torch.testing.assert_close(value[1], plain[name], atol=1e-3, rtol=0)
 
 
-def test_dropout_drops_a_tenth_and_each_pass_sees_every_row_once():
-    assert kept_units([np.random.PCG64(0)], 2000).mean() == pytest.approx(0.9, abs=0.002)
+def test_each_pass_sees_every_row_once():
     rows = [row for batch in training.batches(10, 4, range(1, 7)) for row in batch]
     assert sorted(rows[:10]) == sorted(rows[10:]) == list(range(10))
     assert rows[:10] != rows[10:]
-
-
-def test_states_past_the_range_of_float16_survive():
-    states = torch.tensor([[[-3e5, 1.5]], [[70_000.0, 0.25]]])
-    [kept] = frames.to_half([states])
-    torch.testing.assert_close(kept.values.float() * kept.scale, states, rtol=1e-3, atol=0)
-    probe, small = Probe(2, 2, 0, 2, [1], CPU), torch.rand(2, 3, 2).half()
-    torch.testing.assert_close(probe([frames.Frames(small, 4.0)]), probe([frames.Frames(small * 4)]))
 
 
 def test_a_probe_that_diverges_is_an_error(lab, job):
@@ -192,46 +186,106 @@ def test_means_are_the_mean_of_the_frames(lab, job):
     np.testing.assert_array_equal(means[3], whole[3].mean(1, keepdims=True, dtype=float).astype(np.float32))
 
 
-def test_reading_ahead_keeps_the_order():
-    source = SimpleNamespace(fetch=sum)
-    assert list(frames.read_ahead(source, ([number, 1] for number in range(7)))) == list(range(1, 8))
+@pytest.fixture
+def as_a_gpu(lab, monkeypatch):
+    """Gives a function that sets the node's room for frames and its rates, in bytes."""
+    monkeypatch.setitem(node.SIZED_AS, "cpu", "cuda")
+    monkeypatch.setattr(placement, "SMALLEST_PINNED_BYTES", 1024)
+    monkeypatch.setattr(placement, "TIMED_BATCHES", 1)
+    monkeypatch.setattr(placement, "TIMED_BYTES", 1024)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    lab.config["device"], timed = "auto", placement.source_rate
+
+    def have(device=0, host=0, encoder=1, disk=2, copy=3):
+        def rate(source, batch_size):
+            assert timed(source, batch_size) > 0
+            return disk if isinstance(source, cache.CachedFrames) else encoder
+
+        monkeypatch.setattr(placement, "spare_device_bytes", lambda *_: device)
+        monkeypatch.setattr(placement, "spare_host_bytes", lambda _: placement.HOST_RESERVE_BYTES + host)
+        monkeypatch.setattr(placement, "source_rate", rate)
+        monkeypatch.setattr(placement, "copy_rate", lambda _: copy)
+
+    return have
+
+
+def test_a_gpu_takes_frames_from_the_quickest_place_and_trains_the_same_probe(lab, job, as_a_gpu, monkeypatch, capsys):
+    made, trainer = [], training.Trainer
+    monkeypatch.setattr(training, "Trainer", lambda *arguments: made.append(trainer(*arguments)) or made[-1])
+    as_a_gpu()
+    from_disk = train(lab, job("probes"))
+    assert (type(made[-1].source), len(made[-1].holdings)) == (cache.CachedFrames, 0)
+    for offered, fewest, most in (
+        ({}, 0, 0),
+        ({"device": 10**6}, 14, 14),
+        ({"device": 12_000}, 1, 13),
+        ({"device": 12_000, "host": 10**6}, 14, 14),
+        ({"host": 10**6, "copy": 1}, 0, 0),
+    ):
+        as_a_gpu(encoder=2.5, **offered)
+        assert_same(from_disk, train_afresh(lab, job("probes")), 2e-3)
+        assert isinstance(made[-1].source, frames.WaveFrames)
+        assert fewest <= len(made[-1].holdings) <= most
+
+
+def test_a_gpu_does_not_have_speech_remade_for_a_probe_that_has_its_cache(lab, job):
+    lab.config["device"] = "auto"
+    lab.make(job("probes", "frames"))
+    assert "speech" in job("probes").inputs
+    shutil.rmtree(lab.results / "store/speechglue_synthesize")
+    assert set(job("probes").inputs) == {"examples", "frames"}
+
+
+@pytest.mark.parametrize("mended", [True, False])
+def test_an_overflow_is_redone_with_checks_and_damaged_weights_stop_the_job(lab, job, monkeypatch, capsys, mended):
+    lab.settings["cache"] = {"budget_gb": 0}
+    clean, load = train(lab, job("probes")), frames.load_encoder
+
+    class Overflowing:
+        def __init__(self, *arguments, **options):
+            self.sound, self.calls = load(*arguments, **options), 0
+            self.layers, self.width = self.sound.layers, self.sound.width
+
+        def encode_packed(self, waves):
+            packed, self.calls = self.sound.encode_packed(waves), self.calls + 1
+            return Packed(packed.states / (self.calls != 3), packed.lengths)
+
+        def encode(self, waves):
+            if not mended:
+                raise FloatingPointError("not finite in float32")
+            return self.sound.encode(waves)
+
+    monkeypatch.setattr(frames, "load_encoder", Overflowing)
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    if mended:
+        assert_same(clean, train_afresh(lab, job("probes")))
+        assert "checking each batch for overflow" in capsys.readouterr().out
+    else:
+        with pytest.raises(FloatingPointError, match="not finite"):
+            train_afresh(lab, job("probes"))
 
 
 @pytest.fixture
 def on_a_node(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "1")
-    monkeypatch.setattr(cache, "_same_disk", lambda *_: False)
+    monkeypatch.setattr(staging, "_same_disk", lambda *_: False)
+    monkeypatch.setattr(staging, "file_system", lambda _: "ext4")
 
 
-def test_a_cluster_job_reads_a_local_copy_that_a_kill_cannot_leave_behind(lab, job, on_a_node, monkeypatch):
-    source = cache.CachedFrames(folder := lab.make(job("probes", "frames")), CPU)
-    (disk := lab.folder / "disk").mkdir()
-    shards = Items(folder).shards
-    with cache.on_local_disk(shards, disk) as copies:
-        assert all(copy.readlink().is_relative_to(disk) for copy in copies)
-        assert not list(disk.iterdir())
+@pytest.mark.parametrize(("budget", "stage"), [(1, "speechglue_encode"), (0, "speechglue_synthesize")])
+def test_a_cluster_job_reads_its_frames_or_speech_from_a_local_copy(lab, job, on_a_node, monkeypatch, budget, stage):
+    lab.settings["cache"], copied, copy = {"budget_gb": budget}, [], Items.copied_to
+    monkeypatch.setattr(Items, "copied_to", lambda self, file: copied.append(self.shards[0]) or copy(self, file))
     staged = train(lab, job("probes"))
-    with source.staged(disk):
-        shutil.rmtree(lab.folder / "scratch")
-        assert len(source.fetch(range(14))) == 14
+    assert [stage in shard.parts for shard in copied] == [True]
     monkeypatch.delenv("SLURM_JOB_ID")
     assert_same(staged, train_afresh(lab, job("probes")))
 
 
-def test_a_damaged_cache_is_remade_though_only_its_copy_was_read(lab, job, on_a_node):
+def test_a_damaged_cache_is_remade_though_it_was_being_copied(lab, job, on_a_node):
     [shard] = Items(lab.make(job("probes", "frames"))).shards
     shard.write_bytes(b"damage" + shard.read_bytes()[6:])
     with pytest.raises(InputError, match="damaged"):
         train(lab, job("probes"))
     train(lab, job("probes"))
     assert lab.made["speechglue_encode"] == 2
-
-
-def test_a_local_disk_that_fills_up_meanwhile_is_done_without(tmp_path, on_a_node, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    (shard := tmp_path / "shard").touch()
-    monkeypatch.setattr(cache.shutil, "copyfile", full)
-    with cache.on_local_disk([shard], tmp_path) as files:
-        assert files == [shard]

@@ -36,7 +36,7 @@ def test_a_new_voice_is_one_class_and_one_line(tmp_path, root, copy_project, mak
 
     # Slow steps and a slow voice cut the same work into a chain of probes and into parts of speech.
     with (project / "src/speechrepro/speechglue/costs.py").open("a") as costs:
-        costs.write("CPU = Rates(CPU.flops, CPU.cache_bytes, steps=4 / 10_000)\nCHARACTERS_PER_SECOND = 0.03\n")
+        costs.write("CPU = Rates(**vars(CPU) | {'steps': 4 / 10_000})\nCHARACTERS_PER_SECOND = 0.03\n")
     assert workflow.planned(targets=["speechglue"]) == {}
     workflow.config["results"], workflow.results = "cut", tmp_path / "cut"
     printed = workflow.run(targets=["speechglue"]).stdout

@@ -5,16 +5,20 @@ arrays' bytes, a JSON index, 16 bytes of hash for each name, and then the size o
 A folder of shards has a subfolder for each arithmetic, such as int8 or float16, so that they are never mixed.
 """
 
-import copy
 import hashlib
 import json
 import math
+import mmap
 import os
 import secrets
 import struct
 import time
+import weakref
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -22,11 +26,14 @@ import numpy as np
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike, atomic
+from speechrepro.core.progress import progress
 
 INDEX = "items.npz"
 NAME, FOOTER = np.dtype("S16"), struct.Struct("<QQ")
 # A killed job loses its open shard. They start short and then double, so that a long job makes few files.
 FIRST_SHARD_SECONDS, LONGEST_SHARD_SECONDS = 20, 300
+OPEN_SHARDS = 200  # a process may usually have 1,024 files open
+COPYING_THREADS, BYTES_COPIED_AT_ONCE = 4, 10**8
 
 
 class Item(NamedTuple):
@@ -123,10 +130,22 @@ def _append(file: BinaryIO, item: Item) -> tuple[Any, ...]:
     return entry
 
 
-class Items(Sequence[np.ndarray]):
-    """The items of a finished result, in its order. It holds no open file and reads only the array asked for.
+class _OpenShard:
+    """Closes once nothing refers to it, so that no thread loses it in the middle of a read."""
 
-    Each array is checked against its index the first time that it is read.
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+
+class Items(Sequence[np.ndarray]):
+    """The items of a finished result, in its order. It reads only the array asked for, and threads may share it.
+
+    Each array is checked against its index the first time that it is read. The shards last read stay open, since
+    opening a file on a shared disk can take longer than reading an item.
     """
 
     def __init__(self, result: PathLike) -> None:
@@ -138,7 +157,8 @@ class Items(Sequence[np.ndarray]):
         self._entries = [indexes[shard][place] for shard, place in zip(self._shard, places, strict=True)]
         self.shapes: list[tuple[int, ...]] = [tuple(entry[2]) for entry in self._entries]
         self.notes: list[Any] = [entry[4] for entry in self._entries]
-        self._files, self._checked = self.shards, np.zeros(len(self), bool)
+        self._checked, self._open = np.zeros(len(self), bool), lru_cache(OPEN_SHARDS)(_OpenShard)
+        self._copy: tuple[BinaryIO, list[int]] | None = None
 
     def _index(self, shard: Path) -> list[Any]:
         with shard.open("rb") as file:
@@ -153,30 +173,65 @@ class Items(Sequence[np.ndarray]):
         return len(self._entries)
 
     def __getitem__(self, item: int) -> np.ndarray:  # type: ignore[override]
-        offset, dtype, shape, *_ = self._entries[item]
-        flat = np.fromfile(self._files[self._shard[item]], dtype, math.prod(shape), offset=offset)
-        return self._check(item, flat).reshape(shape)
+        (file, offset), content = self._locate(item), np.empty(self._size(item), np.uint8)
+        done = 0
+        while done < len(content):
+            if not (count := os.preadv(file.fileno(), [content[done:].data], offset + done)):
+                raise _damaged(self.shards[self._shard[item]])
+            done += count
+        return self._array(item, content)
 
     def mapped(self, item: int) -> np.ndarray:
         """The array as a copy-on-write view of the file, released when the array is."""
-        offset, dtype, shape, *_ = self._entries[item]
-        return self._check(item, np.memmap(self._files[self._shard[item]], dtype, "c", offset, tuple(shape)))
+        file, offset = self._locate(item)
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        pages = mmap.mmap(file.fileno(), lead + self._size(item), access=mmap.ACCESS_COPY, offset=offset - lead)
+        return self._array(item, np.frombuffer(pages, np.uint8, offset=lead))
 
-    def from_copies(self, copies: Mapping[Path, Path]) -> Self:
-        """The same items, read from a copy of each of `shards`."""
-        items = copy.copy(self)
-        items._files = [copies[shard] for shard in self.shards]
-        return items
+    @property
+    def nbytes(self) -> int:
+        return sum(map(self._size, range(len(self))))
 
-    def _check(self, item: int, array: np.ndarray) -> np.ndarray:
+    @contextmanager
+    def copied_to(self, file: BinaryIO) -> Iterator[None]:
+        """Write these items, and no others of their shards, into an empty file, and read from it within the block."""
+        order = sorted(range(len(self)), key=lambda item: (self._shard[item], self._entries[item][0]))
+        offsets = [0] * len(self)
+
+        def read(item: int) -> np.ndarray:
+            return self[item].reshape(-1).view(np.uint8)
+
+        step = 1 + len(self) * BYTES_COPIED_AT_ONCE // max(1, self.nbytes)
+        with ThreadPoolExecutor(COPYING_THREADS) as pool:
+            for start in progress(range(0, len(order), step), "copying to the node's disk"):
+                block = order[start : start + step]
+                for item, content in zip(block, pool.map(read, block), strict=True):
+                    offsets[item] = file.tell()
+                    file.write(content.data)
+        file.flush()
+        self._copy = file, offsets
+        try:
+            yield
+        finally:
+            self._copy = None
+
+    def _size(self, item: int) -> int:
+        return np.dtype(self._entries[item][1]).itemsize * math.prod(self.shapes[item])
+
+    def _locate(self, item: int) -> tuple[BinaryIO | _OpenShard, int]:
+        if copy := self._copy:
+            return copy[0], copy[1][item]
+        return self._open(self.shards[self._shard[item]]), self._entries[item][0]
+
+    def _array(self, item: int, content: np.ndarray) -> np.ndarray:
+        _, dtype, shape, checksum, _ = self._entries[item]
         if not self._checked[item]:
-            if zlib.crc32(array.reshape(-1).view(np.uint8).data) != self._entries[item][3]:
-                raise _damaged(self._files[self._shard[item]])
+            if zlib.crc32(content.data) != checksum:
+                raise _damaged(self.shards[self._shard[item]])
             self._checked[item] = True
-        return array
+        return content.view(dtype).reshape(shape)
 
 
 def _damaged(shard: Path) -> InputError:
-    if shard.suffix == ".shard":
-        shard.unlink(missing_ok=True)
+    shard.unlink(missing_ok=True)
     return InputError(f"{shard} was damaged; run again, and its items are remade")

@@ -17,24 +17,34 @@ Key = TypeVar("Key")
 CHARACTERS_PER_SECOND = 15  # measured with the LJSpeech voice
 SAMPLED_ROWS = 500
 AUDIO_BYTES_PER_SECOND = 32_000
-DROPOUT_FRAMES_PER_SECOND = 2e6  # masks are drawn on one CPU core, whatever the device
+PROBE_BYTES_PER_FRAME = 50_000  # that a step moves for each seed, besides the frames themselves
 PHONEMES = Model(None, "phonemes", layers=1, width=128, frames_per_second=16)
 # Small jobs get through more by running side by side than by sharing cores.
 THREADED_FROM_SECONDS, THREADS = 600, 4
+BATCHES_PINNED, MOST_FRAMES_AT_ONCE = 8, 50_000  # on their way from a cache to a GPU, with torch's rounding up
 
 
 @dataclass(frozen=True)
 class Rates:
-    """What one job gets through in a second."""
+    """What one job gets through in a second.
+
+    cache_bytes: of frames read from disk.
+    memory_bytes: moved within the device's memory.
+    held_bytes: the room there for frames; a size, and no rate.
+    measured: whether these are a node's own, and so whether there is such a node.
+    """
 
     flops: float
     cache_bytes: float
     steps: float
+    memory_bytes: float
+    held_bytes: float = 0
+    measured: bool = False
 
 
 # The CPU's are about half of what one core measured. The GPU's are assumed, for a card like a V100.
-CPU = Rates(flops=1e11, cache_bytes=1e9, steps=100)
-GPU = Rates(flops=2e13, cache_bytes=3e9, steps=60)
+CPU = Rates(flops=1e11, cache_bytes=1e9, steps=100, memory_bytes=4e10)
+GPU = Rates(flops=2e13, cache_bytes=3e9, steps=60, memory_bytes=6e11, held_bytes=5e9)
 
 
 def basis(voice: Model | None) -> str:
@@ -120,13 +130,28 @@ class TaskCosts:
         speech += self.dev_seconds / schedule["evaluate_every"]  # a step's share of the evaluations
         frames, seeds = speech * model.frames_per_second, len(schedule["seeds"])
 
-        def seconds(rates: Rates) -> float:
-            reading = 2 * frames * model.layers * model.width / rates.cache_bytes
-            probing = seeds * frames * (6 * 256 * model.width / rates.flops + 1 / DROPOUT_FRAMES_PER_SECOND)
-            getting = reading if cached else self._encoder_flops(model, speech) / rates.flops
-            return float(schedule["steps"] * (1 / rates.steps + probing + getting))
+        size, frame_bytes = self.cache_bytes(model), 2 * model.layers * model.width
 
-        return self._on_either(seconds, 4000 if cached else _encoder_megabytes(model))
+        def seconds(rates: Rates) -> float:
+            moved = 4 * frame_bytes + seeds * PROBE_BYTES_PER_FRAME
+            probing = frames * (seeds * 6 * 256 * model.width / rates.flops + moved / rates.memory_bytes)
+            getting = size / rates.cache_bytes if cached else self._encoder_flops(model, self.seconds) / rates.flops
+            passes = schedule["steps"] * speech / self.seconds
+            passes -= max(0, passes - 1) * min(1, rates.held_bytes / size)  # what memory holds is got only once
+            return float(schedule["steps"] * (1 / rates.steps + probing) + passes * getting)
+
+        if cached and self.device == "cpu":
+            return self._on_either(seconds, 4000)
+        # On a GPU, a job that has a cache also tries its encoder.
+        pinned = cached * BATCHES_PINNED * min(frames, MOST_FRAMES_AT_ONCE) * frame_bytes / 1e6
+        return self._on_either(seconds, _encoder_megabytes(model) + pinned)
+
+    def cache_pays(self, model: Model, schedule: Mapping[str, Any]) -> bool:
+        """On a CPU it does. So it may under `auto`, until a GPU has been measured."""
+        if self.device == "cpu" or (self.device == "auto" and not GPU.measured):
+            return True
+        writing, reading = self.encoding(model, means=False), self.training(model, schedule, cached=True)
+        return writing.seconds("cuda") + reading.seconds("cuda") < self.training(model, schedule, False).seconds("cuda")
 
     def pooling(self, model: Model, means: bool) -> Cost:
         squares = model.layers * model.width**2

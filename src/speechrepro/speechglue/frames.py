@@ -1,116 +1,127 @@
 """What a probe reads: each example's frames, as each kind of system makes them."""
 
-import math
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 
-from speechrepro.models.encoders import load_encoder
-from speechrepro.models.encoders.batching import spans
+from speechrepro.core.items import Items
+from speechrepro.core.node import sized_as, to_device
+from speechrepro.models.encoders import Encoder, load_encoder
+from speechrepro.models.encoders.batching import Packed, spans
 from speechrepro.models.kernels import fastest_dense
 from speechrepro.models.model import Model
+from speechrepro.speechglue.packing import Frames, to_half
 from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.synthesis import Speech
 
-FRAMES_PER_GROUP = {"cpu": 1500, "cuda": 8000}
-GROUPS_READ_AHEAD = 2
-HALF_MAX = torch.finfo(torch.float16).max
+FRAMES_PER_GROUP = {"cpu": 1500, "cuda": 50_000}  # 32 of RTE's pairs, the longest in GLUE, have about 35,000
+EXAMPLES_PER_GROUP = 256
+GROUPS_READ_AHEAD = 3
+SAMPLES_PER_FRAME = 320
+SHARE_OF_GPU = 1 / 16  # the most that a group's float32 states may take
 
 
-class Frames(NamedTuple):
-    """One example's [layers, frames, width] states are `values * scale`. For phonemes, `values` are ids."""
+class FrameSource(ABC):
+    """lengths: each example's frames, roughly.
+    symbols: 0 unless it gives ids.
+    items: what `fetch` reads from disk, if anything.
+    may_overflow: whether frames go unchecked, which spares a wait for the device. Once it is set to False, an example
+      that overflows is redone in float32.
+    """
 
-    values: torch.Tensor
-    scale: float = 1.0
-
-
-def to_half(states: Sequence[torch.Tensor]) -> list[Frames]:
-    """Some Large models exceed float16's range, so such an example is first divided by a power of two."""
-    peaks = torch.stack([torch.maximum(state.amax(), -state.amin()) for state in states]).tolist()
-    scales = [2.0 ** math.ceil(math.log2(max(1, peak / HALF_MAX))) for peak in peaks]
-    return [
-        Frames((state if scale == 1 else state / scale).half().contiguous(), scale)
-        for state, scale in zip(states, scales, strict=True)
-    ]
-
-
-class FrameSource(Protocol):
-    """`lengths` are each example's frames, roughly. `symbols` is 0 unless it gives ids."""
-
-    symbols: int
     lengths: np.ndarray
+    arithmetic: str
     device: torch.device
+    symbols = 0
+    items: Items | None = None
+    may_overflow = False
 
     @property
-    def arithmetic(self) -> str: ...
-
-    @property
+    @abstractmethod
     def shape(self) -> tuple[int, int]:
         """Layers and width."""
 
+    @abstractmethod
     def fetch(self, group: Sequence[int]) -> Any:
-        """Read from disk. On a GPU, another thread does this ahead of time."""
+        """The host's part of the work. For a GPU, other threads do this ahead of time."""
 
-    def compute(self, fetched: Any) -> list[Frames]: ...
+    @abstractmethod
+    def compute(self, fetched: Any) -> Frames: ...
 
 
 def groups(source: FrameSource, examples: Sequence[int]) -> list[Sequence[int]]:
     """Cut examples into runs of bounded size, so that memory does not follow the batch size or their lengths."""
-    lengths = source.lengths[np.asarray(examples, dtype=int)].tolist()
-    return [examples[span] for span in spans(lengths, FRAMES_PER_GROUP[source.device.type])]
+    capacity: float = FRAMES_PER_GROUP[sized_as(source.device)]
+    if source.device.type == "cuda":
+        memory, (layers, width) = torch.cuda.get_device_properties(source.device).total_memory, source.shape
+        capacity = min(capacity, SHARE_OF_GPU * memory / (4 * layers * width))
+    lengths = source.lengths[np.asarray(examples, dtype=int)].clip(min=int(capacity / EXAMPLES_PER_GROUP))
+    return [examples[span] for span in spans(lengths.tolist(), capacity)]
 
 
-def stream(source: FrameSource, wanted: Iterable[Sequence[int]]) -> Iterator[list[Frames]]:
-    if source.device.type == "cpu":
-        return (source.compute(source.fetch(group)) for group in wanted)
-    return map(source.compute, read_ahead(source, iter(wanted)))
+def stream(source: FrameSource, wanted: Iterable[Sequence[int]]) -> Iterator[Frames]:
+    """An empty group gives no frames, and costs nothing."""
+    nothing = Frames([], torch.empty(0), [])
+
+    def fetch(group: Sequence[int]) -> Any:
+        return source.fetch(group) if group else None
+
+    def compute(fetched: Any) -> Frames:
+        return nothing if fetched is None else source.compute(fetched)
+
+    return map(compute, map(fetch, wanted) if sized_as(source.device) == "cpu" else read_ahead(fetch, iter(wanted)))
 
 
-def read_ahead(source: FrameSource, wanted: Iterator[Sequence[int]]) -> Iterator[Any]:
+def read_ahead(fetch: Callable[[Sequence[int]], Any], wanted: Iterator[Sequence[int]]) -> Iterator[Any]:
     with ThreadPoolExecutor(GROUPS_READ_AHEAD) as pool:
-        waiting = deque(pool.submit(source.fetch, group) for group in islice(wanted, GROUPS_READ_AHEAD))
+        waiting = deque(pool.submit(fetch, group) for group in islice(wanted, GROUPS_READ_AHEAD))
         while waiting:
             fetched = waiting.popleft().result()
-            waiting.extend(pool.submit(source.fetch, group) for group in islice(wanted, 1))
+            waiting.extend(pool.submit(fetch, group) for group in islice(wanted, 1))
             yield fetched
 
 
-class EncodedFrames:
+class EncodedFrames(FrameSource):
     """Frames of a frozen encoder, which is loaded when first needed. They are rounded to float16, as in a cache."""
 
-    symbols = 0
+    may_overflow = True
 
     def __init__(self, model: Model, device: torch.device, dense: Any = None) -> None:
         self._model, self._dense, self.device = model, dense, device
 
-    @property
-    def arithmetic(self) -> str:
-        return str(self._encoder.arithmetic)
+    @cached_property
+    def arithmetic(self) -> str:  # type: ignore[override]
+        return self._encoder.arithmetic
 
     @cached_property
-    def _encoder(self) -> Any:
+    def _encoder(self) -> Encoder:
         return load_encoder(self._model, self.device, dense=self._dense)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self._encoder.layers, self._encoder.width
 
-    def compute(self, fetched: list[Any]) -> list[Frames]:
-        return to_half(self._encoder.encode(fetched))
+    def compute(self, fetched: list[Any]) -> Frames:
+        return to_half(self._encode(fetched))
+
+    def _encode(self, examples: list[Any]) -> Packed:
+        encoder = self._encoder
+        return encoder.encode_packed(examples) if self.may_overflow else Packed.of(encoder.encode(examples))
 
 
 class WaveFrames(EncodedFrames):
     def __init__(self, model: Model, examples: Examples, speech: Path, device: torch.device, dense: Any = None) -> None:
         super().__init__(model, device, dense)
         self._speech = Speech(examples, speech)
-        self.lengths = self._speech.samples // 320 + 1
+        self.items, self.lengths = self._speech.sentences, self._speech.samples // SAMPLES_PER_FRAME + 1
 
     def fetch(self, group: Sequence[int]) -> list[np.ndarray]:
         return [self._speech.wave(example) for example in group]
@@ -130,14 +141,15 @@ class TextFrames(EncodedFrames):
     def fetch(self, group: Sequence[int]) -> list[list[str]]:
         return [self._examples.texts(example) for example in group]
 
-    def compute(self, fetched: list[Any]) -> list[Frames]:
-        if self.device.type != "cpu":
-            return super().compute(fetched)
+    def _encode(self, examples: list[Any]) -> Packed:
+        encode = super()._encode
+        if sized_as(self.device) != "cpu":
+            return encode(examples)
         # One at a time, since masked padding still moves the last bits, and a cache would then differ from none.
-        return to_half([self._encoder.encode([texts])[0] for texts in fetched])
+        return Packed.of([encode([texts]).states for texts in examples])
 
 
-class PhonemeFrames:
+class PhonemeFrames(FrameSource):
     """The voice's ids plus one, so that 0 can separate a pair."""
 
     shape, arithmetic = (1, 128), "float32"
@@ -155,6 +167,6 @@ class PhonemeFrames:
         first, *second = ([ord(symbol) + 1 for symbol in self._phonemes[part]] for part in self._parts[example])
         return np.array([*first, 0, *second[0]] if second else first or [0])
 
-    def compute(self, fetched: list[np.ndarray]) -> list[Frames]:
-        ids = torch.from_numpy(np.concatenate(fetched)).to(self.device)
-        return [Frames(own[None]) for own in ids.split([len(own) for own in fetched])]
+    def compute(self, fetched: list[np.ndarray]) -> Frames:
+        ids = to_device(np.concatenate(fetched), self.device)
+        return Frames([ids], torch.ones(len(fetched), device=self.device), [len(own) for own in fetched])

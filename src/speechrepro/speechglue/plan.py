@@ -92,9 +92,27 @@ class _TaskPlan:
             cost=cost,
         ).in_parts(self.jobs_for(cost))
 
+    @property
+    def schedule(self) -> dict[str, Any]:
+        return paper.schedule(self.name, self.context.config["speechglue"]["probe"])
+
+    def wants_cache(self, system: System) -> bool:
+        return system.has_layers and self.costs.cache_pays(system.model or costs.PHONEMES, self.schedule)
+
+    def sources(self, system: System, frames: Job, cached: bool) -> dict[str, Job]:
+        """A GPU may outrun its cache, so it gets the speech too, unless that would have to be made for this alone."""
+        spoken, result = self.spoken(system), self.context.stores.result
+        if not cached:
+            return spoken
+        if self.costs.device == "cpu" or (
+            result(frames).record() and not (self.speech and result(self.speech).record())
+        ):
+            spoken = {}
+        return spoken | {"frames": frames}
+
     def probe(self, name: str, system: System, frames: Job, cached: bool) -> Job:
         """Its key has that of the job that would cache its `frames`, whether or not that job is ever run."""
-        schedule = paper.schedule(self.name, self.context.config["speechglue"]["probe"])
+        schedule = self.schedule
         settings = {"frames_key": frames.key, "kind": system.kind, "model": system.model}
         cost = self.costs.training(system.model or costs.PHONEMES, schedule, cached)
         return self.context.job(
@@ -103,7 +121,7 @@ class _TaskPlan:
             settings=settings | {"outputs": TASKS[self.name].outputs, "schedule": schedule},
             inputs={"examples": self.examples},
             uses=system.code,
-            caches={"frames": frames} if cached else self.spoken(system),
+            caches=self.sources(system, frames, cached),
             cost=cost,
         ).in_sequence(min(schedule["steps"], self.jobs_for(cost)))
 
@@ -141,7 +159,7 @@ def plan_study(context: Context) -> Plan:
     cells = [(task, name, system, task.encode(name, system)) for task in tasks for name, system in systems.items()]
     weighted = cells if "weighted" in settings["probes"] else []
     pooled = [cell for cell in cells if cell[2].has_layers and "pooled" in settings["probes"]]
-    cached = _cached(context, [frames for _, _, system, frames in weighted if system.has_layers])
+    cached = _cached(context, [frames for task, _, system, frames in weighted if task.wants_cache(system)])
     inputs = {
         "examples": {task.name: task.examples for task in tasks},
         "measures": {task.name: task.measure() for task in tasks if voice},

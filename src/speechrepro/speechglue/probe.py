@@ -12,47 +12,53 @@ import torch
 from torch.nn import functional
 
 from speechrepro.models.kernels.dense import linear
-from speechrepro.speechglue.frames import Frames
+from speechrepro.speechglue.dropout import DROPOUT, kept_units
+from speechrepro.speechglue.packing import Frames, joined, membership
 
 HIDDEN = 256
-DROPOUT = 0.1
+GRADIENT_NORM = 1024  # to which a gradient is scaled for its products, since its own values lie below float16's range
 
 
-class MixLayers(torch.autograd.Function):
-    """[seeds, layers] weights to [seeds, frames, width]. Widens one example at a time, and keeps no wide copy."""
-
-    @staticmethod
-    def forward(context: Any, weights: torch.Tensor, group: Sequence[Frames]) -> torch.Tensor:
-        context.group = group
-        mixed = torch.cat([(weights * scale) @ values.flatten(1).float() for values, scale in group], dim=1)
-        return mixed.view(len(weights), -1, group[0].values.shape[2])
-
-    @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        pieces = gradient.flatten(1).split([values[0].numel() for values, _ in context.group], dim=1)
-        shares = [
-            scale * (piece @ values.flatten(1).float().T)
-            for piece, (values, scale) in zip(pieces, context.group, strict=True)
-        ]
-        return torch.stack(shares).sum(0), None
+def _product(left: torch.Tensor, right: torch.Tensor, dtype: torch.dtype, kernel: Any = torch.bmm) -> torch.Tensor:
+    """`left @ right` for each of a batch, in `left`'s type, summed in float32 and given in `dtype`."""
+    if left.is_cpu:  # which has quick products only in float32
+        product: torch.Tensor = kernel(left.float(), right.float())
+        return product.to(dtype)
+    right = right.to(left.dtype)
+    return torch.bmm(left, right) if dtype == left.dtype else torch.bmm(left, right, out_dtype=dtype)
 
 
-class Project(torch.autograd.Function):
-    """Each seed's frames through its own weights, by the quick product, which has no gradient of its own."""
+def _by_seed(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    return joined([linear(rows, columns.T)[None] for rows, columns in zip(left, right, strict=True)])
+
+
+class MixAndProject(torch.autograd.Function):
+    """Each seed's [layers] shares and [hidden, width] weight give its [frames, hidden], by products in `dtype`.
+
+    The frames are read once on the way there and once on the way back, for all seeds, and no wide copy is kept.
+    """
 
     @staticmethod
-    def forward(context: Any, frames: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        context.save_for_backward(frames, weight)
-        return torch.stack([linear(*own) for own in zip(frames, weight, bias, strict=True)])
+    def forward(
+        context: Any, shares: torch.Tensor, weight: torch.Tensor, tiles: list[torch.Tensor], dtype: torch.dtype
+    ) -> torch.Tensor:
+        shares, weight = shares.to(dtype), weight.to(dtype)
+        mixed = joined([_product(shares.expand(len(tile), -1, -1), tile, dtype).transpose(0, 1) for tile in tiles], 1)
+        context.save_for_backward(mixed, weight, *tiles)
+        return _product(mixed, weight.mT, torch.float32, _by_seed)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        frames, weight = context.saved_tensors
-        to_weight = torch.stack([linear(own.T, rows.T) for own, rows in zip(gradient, frames, strict=True)])
-        to_frames = None
-        if context.needs_input_grad[0]:
-            to_frames = torch.stack([linear(own, rows.T) for own, rows in zip(gradient, weight, strict=True)])
-        return to_frames, to_weight, gradient.sum(1)
+        mixed, weight, *tiles = context.saved_tensors
+        scale = torch.linalg.vector_norm(gradient, dim=(1, 2), keepdim=True).clamp(min=1e-15) / GRADIENT_NORM
+        gradient = torch.div(gradient, scale, out=torch.empty_like(gradient, dtype=mixed.dtype))
+        to_weight = _product(gradient.mT, mixed, torch.float32, _by_seed) * scale
+        if not context.needs_input_grad[0]:
+            return None, to_weight, None, None
+        to_mixed = _product(gradient, weight, mixed.dtype, _by_seed).transpose(0, 1)
+        pieces = zip(to_mixed.split([len(tile) for tile in tiles]), tiles, strict=True)
+        by_frame = joined([_product(piece, tile.mT, torch.float32) for piece, tile in pieces])
+        return by_frame.sum(0) * scale[:, 0], to_weight, None, None
 
 
 class Probe:
@@ -85,28 +91,31 @@ class Probe:
             for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
         }
 
-    def __call__(self, group: Sequence[Frames], dropout: Sequence[np.random.PCG64] = ()) -> torch.Tensor:
-        """[seeds, examples, outputs]. Training passes each seed's random stream as `dropout`."""
-        named = self.named()
-        if not group[0].values.is_floating_point():
-            ids = torch.cat([values[0] for values, _ in group])
-            frames = torch.stack([functional.embedding(ids, table) for table in named["embedding"]])
+    def __call__(
+        self, frames: Frames, dropout: Sequence[np.random.PCG64] = (), dtype: torch.dtype = torch.float32
+    ) -> torch.Tensor:
+        """[seeds, examples, outputs]. Training passes each seed's random stream as `dropout`.
+
+        dtype: of the products that read the frames. Their sums, and all else, are in float32.
+        """
+        named, device = self.named(), self.parameters.device
+        owners, members = membership(frames.lengths, device)
+        if symbols := named["embedding"].shape[1]:
+            # A product, where a lookup's gradient could be summed in any order.
+            chosen = (joined(frames.pieces)[:, None] == torch.arange(symbols, device=device)).float()
+            table = torch.baddbmm(named["bias"][:, None], named["embedding"], named["weight"].mT)
+            hidden = torch.stack([chosen @ own for own in table])
         else:
-            weights = named["layers"].softmax(1)
-            frames = MixLayers.apply(weights if weights.shape[1] > 1 else weights.detach(), group)
-        hidden = Project.apply(frames, named["weight"], named["bias"]).tanh()
+            shares = named["layers"].softmax(1)
+            shares = shares if shares.shape[1] > 1 else shares.detach()
+            unscaled = MixAndProject.apply(shares, named["weight"], frames.tiles(), dtype)
+            hidden = torch.addcmul(named["bias"][:, None], unscaled, frames.scales[owners][:, None])
+        hidden = hidden.tanh_()
         if dropout:
-            kept = torch.from_numpy(kept_units(dropout, hidden.shape[1])).to(hidden.device)  # sent as bytes
-            hidden = hidden * kept.to(hidden.dtype)
-        pieces = hidden.split([values.shape[1] for values, _ in group], dim=1)
-        pooled = torch.stack([piece.mean(1) for piece in pieces], dim=1) / (1 - DROPOUT if dropout else 1)
+            hidden = hidden * kept_units(dropout, len(owners), HIDDEN, device)
+        means = members / (members.sum(1, keepdim=True) * (1 - DROPOUT if dropout else 1))
+        pooled = torch.bmm(means.expand(len(hidden), -1, -1), hidden)
         return torch.baddbmm(named["head_bias"][:, None], pooled, named["head_weight"].mT)
-
-
-def kept_units(streams: Sequence[np.random.PCG64], frames: int) -> np.ndarray:
-    """Every frame takes the same number of draws, so the masks do not depend on how a batch is grouped."""
-    draws = np.stack([stream.random_raw(frames * HIDDEN // 4).view(np.uint16) for stream in streams])
-    return (draws >= round(DROPOUT * 2**16)).view(np.uint8).reshape(len(streams), frames, HIDDEN)
 
 
 def summed_loss(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

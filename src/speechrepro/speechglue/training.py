@@ -1,8 +1,8 @@
 """Train a probe. Every step is a function of its number, so training can stop and resume anywhere."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import tee
 from typing import Any
 
@@ -11,15 +11,17 @@ import torch
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import write_arrays
+from speechrepro.core.node import sized_as, to_device
 from speechrepro.core.progress import progress
 from speechrepro.core.seeds import seed_from
-from speechrepro.core.worker import Work
+from speechrepro.core.worker import Checkpoint, Work
 from speechrepro.models.model import Model
-from speechrepro.speechglue.cache import CachedFrames
-from speechrepro.speechglue.frames import FrameSource, groups, stream
+from speechrepro.speechglue.frames import FrameSource, groups
+from speechrepro.speechglue.holdings import Holdings
+from speechrepro.speechglue.placement import find_sources, placed
 from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.probe import Probe, summed_loss
-from speechrepro.speechglue.systems import KINDS
+from speechrepro.speechglue.systems import System
 
 CHECKPOINT_SECONDS = 60
 BETAS, EPSILON, MAX_GRADIENT_NORM = (0.9, 0.999), 1e-8, 1.0
@@ -44,45 +46,72 @@ def batches(rows: int, batch_size: int, steps: range) -> Iterator[list[int]]:
         yield order[position * batch_size : (position + 1) * batch_size].tolist()
 
 
-class Trainer:
-    """Each evaluation adds its step, [seeds, dev examples] predictions and [seeds, layers] weights to `history`."""
+class NotFinite(InputError):
+    pass
 
-    def __init__(self, source: FrameSource, examples: Examples, outputs: int, schedule: Schedule) -> None:
+
+class Trainer:
+    """Nothing but `state` waits for the device. Frames are held in `memory` until it is full (see `Holdings`)."""
+
+    def __init__(
+        self,
+        source: FrameSource,
+        examples: Examples,
+        outputs: int,
+        schedule: Schedule,
+        memory: Sequence[torch.Tensor] = (),
+    ) -> None:
         self.source, self.examples, self.schedule = source, examples, schedule
+        self.holdings = Holdings(source, memory)
         self.probe = Probe(*source.shape, source.symbols, outputs, schedule.seeds, source.device)
         self.moments = torch.zeros(2, *self.probe.parameters.shape, device=source.device)
         self.step, self.devices = 0, {source.device.type}
-        self.history: dict[str, list[Any]] = {"evaluated_at": [], "predictions": [], "layer_weights": []}
+        self._history: dict[str, list[Any]] = {"evaluated_at": [], "predictions": [], "layer_weights": []}
+        self._unread: list[torch.Tensor] = []  # outputs and layer weights in turn, for each evaluation since `state`
+        self._labels = to_device(examples.labels, source.device)
+        # The probe's products are narrow only where the encoder's are, so a probe's `arithmetic` covers both.
+        narrow = sized_as(source.device) == "cuda" and source.arithmetic != "float32"
+        self._dtype = torch.float16 if narrow else torch.float32
 
     def state(self) -> dict[str, np.ndarray]:
-        """All that it takes to carry on, and all that scoring needs."""
-        tensors = {"parameters": self.probe.parameters.detach(), "moments": self.moments}
-        plain = {"step": self.step, "devices": sorted(self.devices), **self.history}
-        return {name: np.array(value) for name, value in plain.items()} | {
-            name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()
-        }
+        """All that it takes to carry on, and all that scoring needs, once it is known to be finite.
+
+        Each evaluation gives its step, [seeds, dev examples] predictions and [seeds, layers] weights.
+        """
+        arrays = _read([self.probe.parameters.detach(), self.moments, *self._unread])
+        # Frames or a gradient that were not finite in any step have left the parameters so.
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise NotFinite(f"the probe diverged by step {self.step}; lower speechglue.probe.learning_rate")
+        parameters, moments, *evaluations = arrays
+        for outputs, weights in zip(evaluations[::2], evaluations[1::2], strict=True):
+            predictions = outputs[..., 0].copy() if outputs.shape[2] == 1 else outputs.argmax(2).astype(np.int8)
+            self._history["predictions"].append(predictions)
+            self._history["layer_weights"].append(weights.copy())
+        self._unread = []
+        plain = {"step": self.step, "devices": sorted(self.devices), **self._history}
+        return {name: np.array(value) for name, value in plain.items()} | {"parameters": parameters, "moments": moments}
 
     def resume(self, state: Mapping[str, np.ndarray]) -> None:
         self.probe.parameters.detach().copy_(torch.from_numpy(state["parameters"]))
         self.moments.copy_(torch.from_numpy(state["moments"]))
         self.step, self.devices = int(state["step"]), self.devices | set(state["devices"].tolist())
-        self.history = {name: list(state[name]) for name in self.history}
+        self._history = {name: list(state[name]) for name in self._history}
 
     def steps(self, until: int) -> Iterator[int]:
         """Train, pausing after each step."""
         numbers = range(self.step + 1, until + 1)
         order = batches(len(self.examples.splits["train"]), self.schedule.batch_size, numbers)
         grouped, ahead = tee(groups(self.source, batch) for batch in order)
-        frames = stream(self.source, (group for batch in ahead for group in batch))
+        supply = self.holdings.stream(group for batch in ahead for group in batch)
         for step, batch in zip(numbers, grouped, strict=True):
             dropout = [np.random.PCG64([seed, step]) for seed in self.schedule.seeds]
             for group in batch:
-                labels = torch.from_numpy(self.examples.labels[group]).to(self.source.device)
-                (summed_loss(self.probe(next(frames), dropout), labels) / sum(map(len, batch))).backward()
+                labels = self._labels[to_device(np.array(group), self.source.device)]
+                (summed_loss(self.probe(next(supply), dropout, self._dtype), labels) / sum(map(len, batch))).backward()
             self._update(step)
             self.step = step
             if step % self.schedule.evaluate_every == 0 or step == self.schedule.steps:
-                self._evaluate()
+                self.evaluate()
             yield step
 
     @torch.no_grad()
@@ -98,15 +127,17 @@ class Trainer:
         parameters.grad = None
 
     @torch.no_grad()
-    def _evaluate(self) -> None:
-        dev = range(len(self.examples.splits["train"]), len(self.examples))
-        outputs = torch.cat([self.probe(group) for group in stream(self.source, groups(self.source, dev))], dim=1)
-        if not outputs.isfinite().all():
-            raise InputError(f"the probe diverged by step {self.step}; lower speechglue.probe.learning_rate")
-        predictions = outputs[..., 0] if outputs.shape[2] == 1 else outputs.argmax(2).to(torch.int8)
-        self.history["evaluated_at"].append(self.step)
-        self.history["predictions"].append(predictions.cpu().numpy())
-        self.history["layer_weights"].append(self.probe.named()["layers"].softmax(1).cpu().numpy())
+    def evaluate(self) -> None:
+        dev = groups(self.source, range(len(self.examples.splits["train"]), len(self.examples)))
+        outputs = torch.cat([self.probe(frames, (), self._dtype) for frames in self.holdings.stream(dev)], dim=1)
+        self._history["evaluated_at"].append(self.step)
+        self._unread += [outputs, self.probe.named()["layers"].softmax(1)]
+
+
+def _read(tensors: Sequence[torch.Tensor]) -> list[np.ndarray]:
+    """Copies on the host, for one wait."""
+    pieces = torch.cat([tensor.flatten() for tensor in tensors]).cpu().split([tensor.numel() for tensor in tensors])
+    return [piece.numpy().reshape(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
 
 
 def train(
@@ -119,24 +150,33 @@ def train(
     outputs: the number of classes, or 1 for a score.
     schedule: the fields of a `Schedule`.
     """
-    examples, cache = Examples.load(work.input("examples")), work.input("frames")
-    if cache:
-        source = CachedFrames(cache, work.device)
-    else:
-        source = KINDS.load(kind)(model, examples, work.input("speech"), work.device)
+    examples, settings = Examples.load(work.input("examples")), Schedule(**schedule)
+    sources = find_sources(work, System(kind, model), examples)
     # There is a checkpoint for each arithmetic, so a node that computes in another one starts from step 0.
-    checkpoint = work.checkpoint(source.arithmetic, CHECKPOINT_SECONDS)
-    done, until = int(checkpoint.arrays.get("step", 0)), work.share(schedule["steps"]).stop
+    checkpoint = work.checkpoint(arithmetic := sources[0].arithmetic, CHECKPOINT_SECONDS)
+    done, until = int(checkpoint.arrays.get("step", 0)), work.share(settings.steps).stop
     if done < until:
-        print(f"training from step {done} to step {until}, on frames in {source.arithmetic}")
-        trainer = Trainer(source, examples, outputs, Schedule(**schedule))
-        if done:
-            trainer.resume(checkpoint.arrays)
-        with source.staged(work.local_disk) if cache else nullcontext():
-            for step in progress(trainer.steps(until), "training", until - done):
-                if checkpoint.due or step == until:
-                    checkpoint.arrays = trainer.state()
-                    checkpoint.save()
+        print(f"training from step {done} to step {until}, on frames in {arithmetic}")
+        reads = (until - done) * min(settings.batch_size, len(examples.splits["train"]))
+        with placed(sources, work, settings.batch_size, reads / len(examples)) as (source, memory):
+            start = partial(Trainer, source, examples, outputs, settings, memory)
+            try:
+                _carry_on(start(), checkpoint, until)
+            except NotFinite:
+                if not source.may_overflow:
+                    raise
+                print("values are not finite; going back to the last checkpoint, and checking each batch for overflow")
+                source.may_overflow = False
+                _carry_on(start(), checkpoint, until)
     if work.job.part is None:
         kept = {name: array for name, array in checkpoint.arrays.items() if name != "moments"}
-        write_arrays(kept | {"arithmetic": source.arithmetic}, work.output / "probe.npz")
+        write_arrays(kept | {"arithmetic": arithmetic}, work.output / "probe.npz")
+
+
+def _carry_on(trainer: Trainer, checkpoint: Checkpoint, until: int) -> None:
+    if checkpoint.arrays:
+        trainer.resume(checkpoint.arrays)
+    for step in progress(trainer.steps(until), "training", until - trainer.step):
+        if checkpoint.due or step == until:
+            checkpoint.arrays = trainer.state()
+            checkpoint.save()
