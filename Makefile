@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint test-cluster bench fingerprints pin graph
+.PHONY: demo install test lint test-cluster bench bench-gpu fingerprints pin graph
 
 demo: install
 	$(BIN)/speechrepro run demo
@@ -29,6 +29,11 @@ test-cluster: install
 
 bench: install
 	$(BIN)/python benchmarks/run.py
+
+# It needs torch, transformers, filelock, threadpoolctl and soxr. `make bench-gpu BENCH_PYTHON=python3` installs nothing.
+BENCH_PYTHON ?= $(BIN)/python
+bench-gpu: $(if $(filter $(BIN)/%,$(BENCH_PYTHON)),install)
+	PYTHONPATH=src:$$PYTHONPATH $(BENCH_PYTHON) benchmarks/gpu.py
 
 # After an edit to a stage's code. It stops if a stage's output has moved and its version has not.
 fingerprints: install

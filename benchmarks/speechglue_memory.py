@@ -16,7 +16,7 @@ from speechglue_inputs import encoder, sentences, stored, voice
 from speechrepro.core.items import Locations, hashed, write_items
 from speechrepro.core.node import pick_device
 from speechrepro.core.worker import Checkpoint
-from speechrepro.speechglue.prepare import Examples
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.text import normalize
 
 LARGE_EXAMPLE = (25, 1100, 1024)  # a Large model on one of RTE's pairs, the longest in GLUE

@@ -15,8 +15,8 @@ from speechrepro.core.audio import to_pcm16
 from speechrepro.models.kernels.dense import linear
 from speechrepro.models.voices import load_voice
 from speechrepro.speechglue.cache import CachedFrames
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.frames import groups, speech_model_frames, stream
-from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.training import Schedule, Trainer
 
 CPU, FOLDER = torch.device("cpu"), encoder().folder

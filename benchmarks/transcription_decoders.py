@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from huggingface_hub import snapshot_download
 
-from speechrepro.core.audio import read_audio
+from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.inputs import FileCache
 from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions
 from speechrepro.transcription.sheet import read_sheet

@@ -6,6 +6,7 @@ store: null # speech, probes and all other finished work; configs and people can
 downloads: downloads # corpora and models, shared between configs
 scratch: scratch # frame caches; on a cluster, name a fast disk
 device: auto # auto, cpu or cuda
+rates: rates.json # written by `speechrepro doctor`; without it, time limits rest on assumed rates
 longest_job_minutes: 240 # no job asks for more; longer work is split or resumed
 published: [] # your own tables of published figures, to compare with
 

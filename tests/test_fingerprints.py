@@ -62,7 +62,7 @@ def test_rewording_every_message_and_comment_in_core_changes_no_fingerprint(tmp_
     package = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     for file in package.glob("core/**/*.py"):
         file.write_text(ast.unparse(Reword().visit(ast.parse(file.read_text()))))
-    assert "(reworded)" in (package / "core/audio/__init__.py").read_text()
+    assert "(reworded)" in (package / "core/audio/reading.py").read_text()
     assert fingerprints(package) == fingerprints()
 
 

@@ -7,6 +7,7 @@ properties:
   store: {type: [string, "null"], pattern: "^[^{}]+$"}
   downloads: *folder
   scratch: *folder
+  rates: {type: string, minLength: 1}
   device: {enum: [auto, cpu, cuda]}
   longest_job_minutes: {type: integer, minimum: 10}
   published:

@@ -17,7 +17,7 @@ from speechrepro.retrieval.cli import add_search_arguments, run_search
 if TYPE_CHECKING:
     from speechrepro.run import Run
 
-BAD_INPUT = 2  # 1 is `check` finding a difference
+BAD_INPUT = 2  # 1 is `check` or `doctor` finding a difference
 PACKAGED = Path(__file__).with_name("workflow")
 WORKFLOW = PACKAGED if PACKAGED.is_dir() else Path(__file__).parents[2]
 SHIPPED_CONFIGS = {"demo": WORKFLOW / "config" / "demo.yaml", "papers": WORKFLOW / "config" / "config.yaml"}
@@ -126,6 +126,15 @@ def _clean(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _doctor(arguments: argparse.Namespace) -> int:
+    from speechrepro.core.config import load_config
+    from speechrepro.doctor.command import doctor
+    from speechrepro.studies import STUDIES
+
+    config = load_config({}, WORKFLOW / "config", STUDIES, [_find_config(arguments.config)])
+    return doctor(config["device"], Path(config["rates"]), Path(config["scratch"]))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("speechrepro", description="Reproduce three speech studies, from data to tables.")
     parser.add_argument("--version", action="version", version=f"speechrepro {__version__}")
@@ -139,6 +148,10 @@ def _parser() -> argparse.ArgumentParser:
     plan = commands.add_parser("plan", help="say what a config costs, and what it lacks")
     plan.add_argument("config", help=config_help)
     plan.set_defaults(command=_plan)
+
+    doctor = commands.add_parser("doctor", help="on a compute node: check each GPU step, and measure rates for `plan`")
+    doctor.add_argument("config", nargs="?", default="papers", help="gives `device`, `rates` and `scratch`")
+    doctor.set_defaults(command=_doctor)
 
     run = commands.add_parser("run", help="run the workflow in this folder")
     run.add_argument("config", help=config_help)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
-from speechrepro.core import audio
-from speechrepro.core.audio import check_recording, read_audio, write_wav
+from speechrepro.core.audio import reading, write_wav
+from speechrepro.core.audio.reading import check_recording, read_audio
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import FileCache
 
@@ -86,7 +86,7 @@ def test_files_without_sound_name_their_cause(tmp_path):
 
 
 def test_a_recording_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(audio, "MAX_HOURS", 1 / 3600)
+    monkeypatch.setattr(reading, "MAX_HOURS", 1 / 3600)
     file = save_tone(tmp_path / "long.flac", *FORMS[4])
     assert "limit" in problem(file)
     with pytest.raises(InputError, match="limit"):
@@ -99,7 +99,7 @@ def test_a_checked_file_is_not_read_again_until_it_changes(tmp_path, monkeypatch
     with FileCache(tmp_path) as files:
         first = check_recording(file, files)
     with monkeypatch.context() as patched:
-        patched.setattr(audio, "_measure", None)
+        patched.setattr(reading, "_measure", None)
         patched.setattr("speechrepro.core.inputs.file_sha256", None)
         assert check_recording(file, FileCache(tmp_path)) == first
     write_wav(np.full(3200, 0.5), file)

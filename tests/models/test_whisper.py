@@ -11,7 +11,8 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from whisper.audio import N_SAMPLES, log_mel_spectrogram
 
-from speechrepro.core.audio import SAMPLE_RATE, read_audio
+from speechrepro.core.audio import SAMPLE_RATE
+from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Input
 from speechrepro.core.node import SIZED_AS

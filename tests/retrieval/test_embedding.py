@@ -3,7 +3,8 @@ import pytest
 import torch
 import transformers
 
-from speechrepro.core.audio import read_audio, write_wav
+from speechrepro.core.audio import write_wav
+from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import file_sha256
 from speechrepro.core.inputs import FileCache

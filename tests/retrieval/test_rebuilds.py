@@ -9,7 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from speechrepro.core.audio import read_audio, write_wav
+from speechrepro.core.audio import write_wav
+from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.fingerprint import PACKAGE, Source
 from speechrepro.core.jobs import walk
 from speechrepro.core.study import Context

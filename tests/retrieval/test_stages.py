@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from speechrepro.core.audio import read_audio
+from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.files import read_json
 from speechrepro.core.items import Items
 from speechrepro.core.jobs import walk

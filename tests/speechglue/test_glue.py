@@ -7,8 +7,9 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.files import read_json
 from speechrepro.core.inputs import Input
 from speechrepro.speechglue.costs import estimate_split
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.glue import OFFICIAL, TASKS, read_split, split_file
-from speechrepro.speechglue.prepare import Examples, prepare
+from speechrepro.speechglue.prepare import prepare
 from speechrepro.speechglue.scoring import chance_predictions, score_rows
 
 WHOLE = {"train": None, "dev": None}

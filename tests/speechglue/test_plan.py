@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.jobs import walk
-from speechrepro.speechglue import costs, paper
+from speechrepro.core.rates import ASSUMED, store_rates
+from speechrepro.speechglue import paper
 from speechrepro.speechglue.costs import share_cache
 from speechrepro.speechglue.glue import OFFICIAL
 
@@ -101,16 +102,16 @@ def test_the_cache_keeps_to_its_budget_and_a_new_system_evicts_nothing(plan, pap
         ("cuda", {"flops": 3e13}, ["cola/large"]),  # a Large frame is 51 kB or 0.7 GFLOP: even at 41 TFLOP/s
         ("cuda", {"flops": 5e13}, []),
         ("cuda", {"flops": 5e13, "cache_bytes": 6e9}, ["cola/large"]),
-        ("cuda", {"flops": 1e13, "held_bytes": 1e11}, []),
-        ("auto", {"flops": 4e14, "measured": True}, []),
+        ("cuda", {"flops": 1e13, "device_room": 1e11}, []),
+        ("auto", {"flops": 4e14, "measured_on": "a GPU"}, []),
         ("auto", {"flops": 4e14}, ["cola/large"]),  # there may be no GPU
-        ("cpu", {"flops": 4e14, "measured": True}, ["cola/large"]),
+        ("cpu", {"flops": 4e14, "measured_on": "a GPU"}, ["cola/large"]),
     ],
 )
-def test_frames_are_cached_only_where_that_beats_recomputing(plan, monkeypatch, device, rates, expected):
-    monkeypatch.setattr(costs, "GPU", replace(costs.GPU, **{"cache_bytes": 3e9} | rates))
+def test_frames_are_cached_only_where_that_beats_recomputing(plan, tmp_path, device, rates, expected):
+    store_rates(replace(ASSUMED["cuda"], layers=1e6, **rates), "cuda", file := tmp_path / "rates.json")
     systems = {"large": {"kind": "speech", "model": "microsoft/wavlm-large"}}
-    assert list(cached(plan({"device": device}, tasks=["cola"], systems=systems))) == expected
+    assert list(cached(plan({"device": device, "rates": str(file)}, tasks=["cola"], systems=systems))) == expected
 
 
 @given(st.lists(st.integers(1, 20)), st.integers(0, 60), st.randoms())

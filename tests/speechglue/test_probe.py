@@ -8,11 +8,12 @@ from torch.nn import functional
 from speechrepro.core import node
 from speechrepro.core.counting import Counted
 from speechrepro.models.encoders.batching import Packed
+from speechrepro.models.encoders.untrained import SHAPES, untrained_encoder
 from speechrepro.speechglue import dropout, frames, packing
 from speechrepro.speechglue.holdings import Holdings
 from speechrepro.speechglue.packing import Frames, to_half
 from speechrepro.speechglue.probe import Probe, summed_loss
-from speechrepro.speechglue.rehearsal import GivenWaves, RandomFrames, made_up_trainer, noise
+from speechrepro.speechglue.rehearsal import MadeUpTask, RandomFrames, made_up_trainer
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 LENGTHS = [1, 40, 3, 17, 2, 29, 8, 11]
@@ -121,15 +122,17 @@ def test_reading_ahead_keeps_the_order():
 class FreeEncoder:
     """A Large model's states for no operations, so that what is counted is the rest of the step."""
 
-    layers, width = 25, 1024
+    layers, width, arithmetic = 25, 1024, "float16"
 
     def encode_packed(self, waves):
         lengths = [len(wave) // 320 for wave in waves]
         return Packed(torch.empty(self.layers, sum(lengths), self.width, device=META), lengths)
 
 
-def counted_step(encoder, batch_size, held=False, seconds=3):
-    trainer = made_up_trainer(GivenWaves(encoder, noise(batch_size, seconds), META, "float16"), batch_size, held=held)
+def counted_step(folder, encoder, batch_size, held=False, seconds=3, reads_text=False):
+    trainer = made_up_trainer(
+        MadeUpTask(folder, batch_size, seconds).frames(encoder, META, reads_text), batch_size, held=held
+    )
     steps = trainer.steps(2)
     next(steps)
     with Counted() as counted:
@@ -138,15 +141,23 @@ def counted_step(encoder, batch_size, held=False, seconds=3):
 
 
 @pytest.mark.parametrize(("held", "most_bytes"), [(False, 550_000), (True, 400_000)])
-def test_the_probes_operations_do_not_grow_with_the_batch_and_it_moves_few_bytes(held, most_bytes):
-    few, many = (counted_step(FreeEncoder(), batch_size, held, seconds=22) for batch_size in (8, 32))
+def test_the_probes_operations_do_not_grow_with_the_batch_and_it_moves_few_bytes(tmp_path, held, most_bytes):
+    few, many = (counted_step(tmp_path, FreeEncoder(), batch_size, held, seconds=22) for batch_size in (8, 32))
     assert few.operations == many.operations <= 150
     assert few.waits == many.waits == 0
     assert many.bytes / (32 * 22 * 50) < most_bytes  # a frame has 51,200 in float16
 
 
-def test_the_host_waits_only_for_a_checkpoint():
-    source = GivenWaves(FreeEncoder(), noise(12, 1), META, "float16")
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_whole_step_takes_few_operations_whatever_its_batch_and_no_wait(tmp_path, shape):
+    encoder = untrained_encoder(shape, META)
+    few, many = (counted_step(tmp_path, encoder, size, reads_text=shape.startswith("bert")) for size in (8, 32))
+    assert few.operations == many.operations <= 1000
+    assert few.waits == many.waits == 0
+
+
+def test_the_host_waits_only_for_a_checkpoint(tmp_path):
+    source = MadeUpTask(tmp_path, 12, 1).frames(FreeEncoder(), META)
     trainer = made_up_trainer(source, 4, dev=3)
     rooms = [torch.empty(200, 25, 1024, dtype=torch.float16, device=each) for each in (META, CPU)]
     trainer.holdings = Holdings(source, rooms)

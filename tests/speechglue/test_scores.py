@@ -11,8 +11,8 @@ from sklearn.linear_model import Ridge
 from speechrepro.core.files import read_arrays
 from speechrepro.core.items import Item, Locations, hashed, write_items
 from speechrepro.speechglue import pooled
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.glue import TASKS
-from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.scoring import chance_predictions, score_rows, scores
 from speechrepro.speechglue.tables import _scores
 

@@ -10,7 +10,7 @@ import torch
 from speechrepro.core.files import read_arrays, read_json
 from speechrepro.core.items import Items
 from speechrepro.speechglue import frames, plan
-from speechrepro.speechglue.prepare import Examples
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.recognition import word_error_rate
 
 

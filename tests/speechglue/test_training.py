@@ -16,7 +16,7 @@ from speechrepro.core.items import Items
 from speechrepro.models.encoders import FBANK
 from speechrepro.models.encoders.batching import Packed
 from speechrepro.speechglue import cache, frames, placement, training
-from speechrepro.speechglue.prepare import Examples
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.probe import Probe
 from speechrepro.speechglue.synthesis import BURST, Speech
 

@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from speechrepro.core.audio import read_audio, write_wav
+from speechrepro.core.audio import write_wav
+from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.items import Items
 from speechrepro.core.outputs import read_output
 from speechrepro.models.voices import find_voice, load_voice

@@ -80,16 +80,14 @@ def costly(planned):
 
 def test_nothing_is_redone_for_comments_messages_env_files_or_a_reinstall(finished, edit, monkeypatch):
     assert "Nothing to be done" in finished.run().stdout
-    edit(
-        "src/speechrepro/core/audio/__init__.py", lambda text: text.replace("The one way", "A way") + "\n# a comment\n"
-    )
+    edit("src/speechrepro/core/audio/reading.py", lambda text: text.replace("The one way", "A way") + "\n# a comment\n")
     for file in (*finished.root.glob("scripts/*.py"), *finished.root.glob("envs/*"), *finished.root.glob("rules/*")):
         edit(file, lambda text: "# edited\n" + text)
     reordered = {k: dict(reversed(v.items())) if isinstance(v, dict) else v for k, v in finished.config.items()}
     monkeypatch.setattr(finished, "config", dict(reversed(reordered.items())))
     resources = ["speechglue_probe:mem_mb=9000", "speechglue_probe:slurm_partition=other"]
     assert not finished.planned("--set-threads", "retrieval_embed=3", "--set-resources", *resources)
-    edit("src/speechrepro/core/audio/__init__.py", lambda text: text.replace("holds no sound", "is silent"))
+    edit("src/speechrepro/core/audio/reading.py", lambda text: text.replace("holds no sound", "is silent"))
     assert costly(finished.planned()) <= TABLE_RULES
 
 

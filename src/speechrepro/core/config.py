@@ -15,7 +15,7 @@ from jsonschema.exceptions import best_match
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 
-FOLDERS = ("results", "store", "downloads", "scratch")
+PATHS = ("results", "store", "downloads", "scratch", "rates")
 REPLACED_WHOLE = ("systems", "corpora", "attributes")
 # YAML 1.1 reads 1e-3 as text, and 010 as 8.
 EXPONENT_FORM = re.compile(r"[+-]?\d+(\.\d*)?[eE][+-]?\d{1,2}")
@@ -107,7 +107,7 @@ def load_config(given: Config, folder: Path, known: Sequence[str], files: Iterab
     if problems:
         name = ", ".join(map(str, files)) or "config"
         raise InputError(*(f"{name}: {problem}" for problem in dict.fromkeys(problems)))
-    return config | {key: str(Path(config[key]).expanduser()) for key in FOLDERS if config[key]}
+    return config | {key: str(Path(config[key]).expanduser()) for key in PATHS if config[key]}
 
 
 def _merged(defaults: Config, given: Config, whole: Sequence[str] = ()) -> Config:

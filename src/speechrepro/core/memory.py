@@ -25,6 +25,11 @@ def spare_host_bytes(planned_megabytes: float) -> int:
     return max(0, min(int(allowed * 2**20), available, *_left_in_cgroups()))
 
 
+def allowed_host_bytes() -> int:
+    """This SLURM job's memory, which is a size that the queue is known to grant. Elsewhere, half the machine's."""
+    return _slurm_megabytes() * 2**20 or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
 def _slurm_megabytes() -> int:
     node, core, cores = (
         int(os.environ.get(f"SLURM_{name}", 0)) for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")

@@ -2,13 +2,10 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
 
-
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     seconds = 1 if sys.stderr.isatty() else 20
     return tqdm(items, desc=label, total=total, mininterval=seconds, maxinterval=seconds, delay=seconds, ncols=100)

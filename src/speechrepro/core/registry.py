@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from speechrepro.core.errors import InputError
-
-Entry = TypeVar("Entry")
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Code:
         return resolve_name(self.target)
 
 
-class Registry(Mapping[str, Entry], Generic[Entry]):
+class Registry[Entry](Mapping[str, Entry]):
     """Each entry is a `module:attribute` string, or an object that has one as its `target`.
 
     Fingerprints do not look inside a registry, so a new line redoes nothing. A job lists the entries that it

@@ -8,6 +8,7 @@ from typing import Any
 from speechrepro.core.fingerprint import Source
 from speechrepro.core.inputs import Inputs
 from speechrepro.core.jobs import SAFETY_FACTOR, Cost, Job, Stage, Upstream, in_key_order, key_of
+from speechrepro.core.rates import read_rates
 from speechrepro.core.registry import Code
 from speechrepro.core.store import Stores
 
@@ -40,7 +41,7 @@ class Context:
     def __init__(self, config: Mapping[str, Any], source: Source | None = None) -> None:
         self.config, self.source = config, source or Source()
         self.inputs = Inputs(config["results"], config["downloads"])
-        self.stores = Stores.of(config)
+        self.stores, self.rates = Stores.of(config), read_rates(config["rates"])
 
     def job(
         self,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from speechrepro.core.audio import read_audio
+from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 from speechrepro.core.inputs import Input

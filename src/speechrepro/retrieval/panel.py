@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from speechrepro.core.audio import Recording, check_recording
+from speechrepro.core.audio.reading import Recording, check_recording
 from speechrepro.core.downloads import Url, listing_path
 from speechrepro.core.errors import InputError, Problems
 from speechrepro.core.files import digest, write_json, write_text

@@ -12,9 +12,9 @@ from speechrepro.core.node import sized_as, to_device
 from speechrepro.core.progress import progress
 from speechrepro.core.worker import Work
 from speechrepro.models.model import Model
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.frames import FrameSource, groups, stream
 from speechrepro.speechglue.packing import Frames
-from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.systems import KINDS
 
 

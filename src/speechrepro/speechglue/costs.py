@@ -4,15 +4,14 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from speechrepro.core.errors import InputError
 from speechrepro.core.jobs import Cost
+from speechrepro.core.rates import Rates
 from speechrepro.models.model import Model
 from speechrepro.models.voices import VOICES
 from speechrepro.speechglue.glue import OFFICIAL, Task, tsv_rows
-
-Key = TypeVar("Key")
 
 CHARACTERS_PER_SECOND = 15  # measured with the LJSpeech voice
 SAMPLED_ROWS = 500
@@ -22,38 +21,21 @@ PHONEMES = Model(None, "phonemes", layers=1, width=128, frames_per_second=16)
 # Small jobs get through more by running side by side than by sharing cores.
 THREADED_FROM_SECONDS, THREADS = 600, 4
 BATCHES_PINNED, MOST_FRAMES_AT_ONCE = 8, 50_000  # on their way from a cache to a GPU, with torch's rounding up
+WORTH_HOLDING = 0.05  # the least share of a task's frames for which a job asks for more of the host's memory
 
 
-@dataclass(frozen=True)
-class Rates:
-    """What one job gets through in a second.
-
-    cache_bytes: of frames read from disk.
-    memory_bytes: moved within the device's memory.
-    held_bytes: the room there for frames; a size, and no rate.
-    measured: whether these are a node's own, and so whether there is such a node.
-    """
-
-    flops: float
-    cache_bytes: float
-    steps: float
-    memory_bytes: float
-    held_bytes: float = 0
-    measured: bool = False
-
-
-# The CPU's are about half of what one core measured. The GPU's are assumed, for a card like a V100.
-CPU = Rates(flops=1e11, cache_bytes=1e9, steps=100, memory_bytes=4e10)
-GPU = Rates(flops=2e13, cache_bytes=3e9, steps=60, memory_bytes=6e11, held_bytes=5e9)
-
-
-def basis(voice: Model | None) -> str:
-    speed = voice and VOICES[voice.kind].gpu_speed
+def basis(rates: Mapping[str, Rates], device: str) -> str:
+    used = rates["cpu" if device == "cpu" else "cuda"]
+    node = f"as measured on {used.measured_on}" if used.measured_on else "assumed until `speechrepro doctor` has run"
     return (
-        f"speech from text lengths; a GPU assumed to sustain {GPU.flops / 1e12:.0f} TFLOP/s"
-        + (f", to speak {speed:g} s of speech a second" if speed else "")
-        + f" and to read frames at {GPU.cache_bytes / 1e9:.0f} GB/s (unmeasured)"
+        f"speech from text lengths; encoders at {used.flops / 1e9:,.0f} GFLOP/s"
+        f" and frames read at {used.cache_bytes / 1e9:.1f} GB/s, {node}"
     )
+
+
+def probe_bytes(model: Model, seeds: int) -> int:
+    """What a step moves for each frame."""
+    return 8 * model.layers * model.width + seeds * PROBE_BYTES_PER_FRAME
 
 
 def official_splits(name: str) -> dict[str, tuple[int, float]]:
@@ -80,16 +62,23 @@ class TaskCosts:
     train_seconds: float
     dev_seconds: float
     device: str
+    rates: Mapping[str, Rates]
 
     @classmethod
-    def of(cls, splits: Mapping[str, tuple[int, float]], limit: Mapping[str, int | None], device: str) -> "TaskCosts":
+    def of(
+        cls,
+        splits: Mapping[str, tuple[int, float]],
+        limit: Mapping[str, int | None],
+        device: str,
+        rates: Mapping[str, Rates],
+    ) -> Self:
         """From each split's rows and their mean characters."""
         rows, seconds = {"train": 0, "dev": 0}, {"train": 0.0, "dev": 0.0}
         for split, (count, characters) in splits.items():
             part = split.partition("_")[0]
             rows[part] += (used := min(count, limit[part] or count))
             seconds[part] += used * characters / CHARACTERS_PER_SECOND
-        return cls(rows["train"], rows["dev"], seconds["train"], seconds["dev"], device)
+        return cls(rows["train"], rows["dev"], seconds["train"], seconds["dev"], device, rates)
 
     @property
     def rows(self) -> int:
@@ -109,8 +98,10 @@ class TaskCosts:
 
     def speaking(self, voice: Model) -> Cost:
         backend = VOICES[voice.kind]
-        on_gpu = self.seconds / backend.gpu_speed if backend.gpu_speed else None
-        return self._cost(self.seconds / backend.cpu_speed, on_gpu, 4000, self.seconds * AUDIO_BYTES_PER_SECOND)
+        cpu_speed = self.rates["cpu"].voices.get(voice.kind, backend.cpu_speed)
+        gpu_speed = self.rates["cuda"].voices.get(voice.kind, backend.gpu_speed)
+        on_gpu = self.seconds / gpu_speed if gpu_speed else None
+        return self._cost(self.seconds / cpu_speed, on_gpu, 4000, self.seconds * AUDIO_BYTES_PER_SECOND)
 
     def recognizing(self, model: Model, sentences: int) -> Cost:
         sentences, flops = min(sentences, 2 * self.dev_rows), 2 * model.window_seconds * model.flops_per_second
@@ -130,25 +121,34 @@ class TaskCosts:
         speech += self.dev_seconds / schedule["evaluate_every"]  # a step's share of the evaluations
         frames, seeds = speech * model.frames_per_second, len(schedule["seeds"])
 
-        size, frame_bytes = self.cache_bytes(model), 2 * model.layers * model.width
+        size, steps = self.cache_bytes(model), schedule["steps"]
+        passes, encoding = steps * speech / self.seconds, self._encoder_flops(model, self.seconds)
+
+        def one_pass(rates: Rates) -> float:
+            calls = self.seconds / speech * model.layers / rates.layers
+            return size / rates.cache_bytes if cached else calls + encoding / rates.flops
+
+        def on_host(rates: Rates) -> float:
+            pays = passes > 2 and size / rates.copy_bytes < one_pass(rates)
+            held = min(max(0, size - rates.device_room), rates.host_room)
+            return held if pays and held > WORTH_HOLDING * size else 0
 
         def seconds(rates: Rates) -> float:
-            moved = 4 * frame_bytes + seeds * PROBE_BYTES_PER_FRAME
-            probing = frames * (seeds * 6 * 256 * model.width / rates.flops + moved / rates.memory_bytes)
-            getting = size / rates.cache_bytes if cached else self._encoder_flops(model, self.seconds) / rates.flops
-            passes = schedule["steps"] * speech / self.seconds
-            passes -= max(0, passes - 1) * min(1, rates.held_bytes / size)  # what memory holds is got only once
-            return float(schedule["steps"] * (1 / rates.steps + probing) + passes * getting)
+            products = seeds * 6 * 256 * model.width / rates.flops
+            probing = 1 / rates.steps + frames * (products + probe_bytes(model, seeds) / rates.memory_bytes)
+            lacking = max(0, 1 - (rates.device_room + on_host(rates)) / size)
+            later = lacking * one_pass(rates) + on_host(rates) / rates.copy_bytes
+            return float(steps * probing + min(1, passes) * one_pass(rates) + max(0, passes - 1) * later)
 
-        if cached and self.device == "cpu":
-            return self._on_either(seconds, 4000)
+        if self.device == "cpu":
+            return self._on_either(seconds, 4000 if cached else _encoder_megabytes(model))
         # On a GPU, a job that has a cache also tries its encoder.
-        pinned = cached * BATCHES_PINNED * min(frames, MOST_FRAMES_AT_ONCE) * frame_bytes / 1e6
-        return self._on_either(seconds, _encoder_megabytes(model) + pinned)
+        pinned = cached * BATCHES_PINNED * min(frames, MOST_FRAMES_AT_ONCE) * 2 * model.layers * model.width
+        return self._on_either(seconds, _encoder_megabytes(model) + (pinned + on_host(self.rates["cuda"])) / 2**20)
 
     def cache_pays(self, model: Model, schedule: Mapping[str, Any]) -> bool:
         """On a CPU it does. So it may under `auto`, until a GPU has been measured."""
-        if self.device == "cpu" or (self.device == "auto" and not GPU.measured):
+        if self.device == "cpu" or (self.device == "auto" and not self.rates["cuda"].measured_on):
             return True
         writing, reading = self.encoding(model, means=False), self.training(model, schedule, cached=True)
         return writing.seconds("cuda") + reading.seconds("cuda") < self.training(model, schedule, False).seconds("cuda")
@@ -163,7 +163,7 @@ class TaskCosts:
         return padding * speech_seconds * model.flops_per_second
 
     def _on_either(self, seconds: Callable[[Rates], float], megabytes: float, disk_bytes: float = 0) -> Cost:
-        return self._cost(seconds(CPU), seconds(GPU), megabytes, disk_bytes)
+        return self._cost(seconds(self.rates["cpu"]), seconds(self.rates["cuda"]), megabytes, disk_bytes)
 
     def _cost(self, on_cpu: float, on_gpu: float | None, megabytes: float, disk_bytes: float) -> Cost:
         megabytes += self.index_megabytes
@@ -175,7 +175,7 @@ def _encoder_megabytes(model: Model) -> float:
     return 3000 + 2.5 * 4e-6 * model.parameters
 
 
-def share_cache(needs: Mapping[Key, float], held: Collection[Key], budget: float, largest: float) -> set[Key]:
+def share_cache[Key](needs: Mapping[Key, float], held: Collection[Key], budget: float, largest: float) -> set[Key]:
     """Smallest first, since a small task is read the most times. Caches already `held` keep their place.
 
     So a new system or task never evicts another, and a plan made midway through a run equals the first.

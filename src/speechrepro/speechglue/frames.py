@@ -18,8 +18,8 @@ from speechrepro.models.encoders import Encoder, load_encoder
 from speechrepro.models.encoders.batching import Packed, spans
 from speechrepro.models.kernels import fastest_dense
 from speechrepro.models.model import Model
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.packing import Frames, to_half
-from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.synthesis import Speech
 
 FRAMES_PER_GROUP = {"cpu": 1500, "cuda": 50_000}  # 32 of RTE's pairs, the longest in GLUE, have about 35,000
@@ -99,21 +99,21 @@ class EncodedFrames(FrameSource):
 
     @cached_property
     def arithmetic(self) -> str:  # type: ignore[override]
-        return self._encoder.arithmetic
+        return self.encoder.arithmetic
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def encoder(self) -> Encoder:
         return load_encoder(self._model, self.device, dense=self._dense)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._encoder.layers, self._encoder.width
+        return self.encoder.layers, self.encoder.width
 
     def compute(self, fetched: list[Any]) -> Frames:
         return to_half(self._encode(fetched))
 
     def _encode(self, examples: list[Any]) -> Packed:
-        encoder = self._encoder
+        encoder = self.encoder
         return encoder.encode_packed(examples) if self.may_overflow else Packed.of(encoder.encode(examples))
 
 

@@ -71,6 +71,11 @@ OFFICIAL = {
 }
 
 
+def schedule_of(task: str) -> tuple[int, int]:
+    """The paper's training steps, and the steps between its evaluations."""
+    return (150_000, 12_500) if task in ("sst2", "qqp", "mnli", "qnli") else (50_000, 1_000)
+
+
 @dataclass(frozen=True)
 class Row:
     """`texts` is empty on a broken line, and `problem` then says why."""

@@ -11,10 +11,9 @@ from speechrepro.report.failed import failed_names, is_failed
 from speechrepro.report.headlines import scores_in_words
 from speechrepro.report.paper import PERCENT, Claim, Departure, Finding, Paper, Row, both_intervals, describe_departures
 from speechrepro.report.results import Results
-from speechrepro.speechglue.glue import OFFICIAL
+from speechrepro.speechglue.glue import OFFICIAL, schedule_of
 from speechrepro.speechglue.headlines import headlines
 
-LARGE_TASKS = ("sst2", "qqp", "mnli", "qnli")
 BATCH_SIZE, LEARNING_RATE = 32, 1e-4
 ROW_TOLERANCE = 0.001  # releases differ by a few broken lines, and the authors drop rows too
 # Kind and model, and `normalize` where the checkpoint's preprocessor is overridden.
@@ -61,7 +60,7 @@ CLAIMS = {
 
 def schedule(task: str, probe: Mapping[str, Any]) -> dict[str, Any]:
     """The probe's settings for one task, with the paper's steps where the config gives none."""
-    steps, every = (150_000, 12_500) if task in LARGE_TASKS else (50_000, 1_000)
+    steps, every = schedule_of(task)
     return {**probe, "steps": probe.get("steps") or steps, "evaluate_every": probe.get("evaluate_every") or every}
 
 

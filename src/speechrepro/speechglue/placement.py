@@ -17,8 +17,8 @@ from speechrepro.core.node import sized_as
 from speechrepro.core.staging import staged
 from speechrepro.core.worker import Work
 from speechrepro.speechglue.cache import CachedFrames
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.frames import GROUPS_READ_AHEAD, FrameSource, groups, stream
-from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.systems import KINDS, System
 
 TIMED_BATCHES, TIMED_BYTES = 8, 2**27

@@ -181,11 +181,12 @@ def plan_study(context: Context) -> Plan:
     shown["voice_is_downloaded"] = bool(voice and voice.files and voice.files.source)
     cost = Cost(3 * len(cells), megabytes=2000 + max(task.costs.index_megabytes for task in tasks))
     reading = sum(frames.key in cached for *_, frames in weighted)
+    basis = costs.basis(context.rates, context.config["device"])
     return Plan(
         context.job(TABULATE, settings={"config": shown}, inputs=inputs, cost=cost),
         missing_packages=voice.missing_packages if voice else (),
         speech_hours=sum(task.costs.seconds for task in tasks if voice) / 3600,
-        basis=f"{costs.basis(voice)}; {reading} of {len(weighted)} probes read cached frames",
+        basis=f"{basis}; {reading} of {len(weighted)} probes read cached frames",
         can_score=_has_examples,
     )
 
@@ -222,7 +223,7 @@ def _plan_task(context: Context, name: str) -> _TaskPlan:
         splits = costs.official_splits(name)
     else:
         raise InputError(f"speechglue.glue: `{config['glue']}` is not a folder, nyu-mll/glue or demo")
-    sized = costs.TaskCosts.of(splits, config["limit"], context.config["device"])
+    sized = costs.TaskCosts.of(splits, config["limit"], context.config["device"], context.rates)
     examples = context.job(PREPARE, name, settings=settings, inputs=inputs, cost=sized.reading())
     return _TaskPlan(context, name, sized, examples)
 

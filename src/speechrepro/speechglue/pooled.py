@@ -8,7 +8,7 @@ from speechrepro.core.files import write_arrays
 from speechrepro.core.items import Items
 from speechrepro.core.progress import progress
 from speechrepro.core.worker import Work
-from speechrepro.speechglue.prepare import Examples
+from speechrepro.speechglue.examples import Examples
 
 ROWS_AT_ONCE = 512
 PENALTIES = np.logspace(-4, 2, 13)  # for each training row, on standardised features

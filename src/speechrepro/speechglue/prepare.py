@@ -1,54 +1,19 @@
-"""From a task's files to its normalised, sampled examples, which every later stage reads."""
+"""From a task's files to its normalised, sampled examples."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from speechrepro.core.errors import InputError
-from speechrepro.core.files import atomic, file_sha256, write_json
+from speechrepro.core.files import file_sha256, write_json
 from speechrepro.core.inputs import Input
 from speechrepro.core.progress import progress
 from speechrepro.core.seeds import seed_from
 from speechrepro.core.worker import Work
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.glue import Task, read_split, split_file
 from speechrepro.speechglue.text import normalize
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Training examples come first. Each row of `parts` numbers its one or two texts in `sentences`."""
-
-    sentences: list[str]
-    parts: np.ndarray
-    labels: np.ndarray
-    splits: dict[str, range]
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def texts(self, example: int) -> list[str]:
-        return [self.sentences[part] for part in self.parts[example]]
-
-    def save(self, folder: Path) -> None:
-        with atomic(folder / "examples.npz") as temporary:
-            np.savez(
-                temporary,
-                sentences=np.frombuffer("\n".join(self.sentences).encode(), np.uint8),
-                parts=self.parts,
-                labels=self.labels,
-                split_names=list(self.splits),
-                split_bounds=[(rows.start, rows.stop) for rows in self.splits.values()],
-            )
-
-    @classmethod
-    def load(cls, folder: Path) -> "Examples":
-        with np.load(folder / "examples.npz") as file:
-            bounds = zip(file["split_names"].tolist(), file["split_bounds"].tolist(), strict=True)
-            sentences = file["sentences"].tobytes().decode().split("\n")
-            return cls(sentences, file["parts"], file["labels"], {name: range(*ends) for name, ends in bounds})
 
 
 def prepare(

@@ -13,7 +13,7 @@ from speechrepro.core.seeds import seed_from
 from speechrepro.core.worker import Work
 from speechrepro.models.model import Model
 from speechrepro.models.recognizers import DecodingOptions, load_recognizer
-from speechrepro.speechglue.prepare import Examples
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.text import normalize
 
 

@@ -1,45 +1,73 @@
-"""Training on made-up examples, with no store, plan or download: to check a device, or to time or count a step."""
+"""Training on made-up examples, with no plan or download: to check a device, or to time or count a step."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from speechrepro.core.audio import SAMPLE_RATE
-from speechrepro.models.encoders import Encoder
-from speechrepro.speechglue.frames import SAMPLES_PER_FRAME, FrameSource, groups
-from speechrepro.speechglue.packing import Frames, to_half
-from speechrepro.speechglue.prepare import Examples
+from speechrepro.core.audio import SAMPLE_RATE, to_pcm16
+from speechrepro.core.items import Item, Locations, hashed, write_items
+from speechrepro.models.encoders import FBANK, Encoder
+from speechrepro.speechglue.costs import CHARACTERS_PER_SECOND
+from speechrepro.speechglue.examples import Examples
+from speechrepro.speechglue.frames import FrameSource, PhonemeFrames, TextFrames, WaveFrames, groups
+from speechrepro.speechglue.packing import Frames
 from speechrepro.speechglue.training import Schedule, Trainer
 
 NEVER = 10**9
+WORDS = ("the", "of", "a", "rain", "was", "far", "we", "old", "city", "saw", "not", "in", "and", "it")  # a token each
+
+
+def durations(count: int, mean_seconds: float) -> np.ndarray:
+    """They spread as sentences' do."""
+    spread = np.random.default_rng(0).lognormal(0, 0.4, count)
+    return spread * mean_seconds / spread.mean()
 
 
 def noise(count: int, mean_seconds: float) -> list[np.ndarray]:
-    """Waveforms whose lengths spread as sentences' do. An encoder's time does not depend on what it hears."""
-    draw = np.random.default_rng(0)
-    lengths = draw.lognormal(0, 0.4, count)
-    lengths *= mean_seconds * SAMPLE_RATE / lengths.mean()
-    return [(0.1 * draw.standard_normal(int(length))).astype(np.float32) for length in lengths]
+    """An encoder's time does not depend on what it hears."""
+    draw, lengths = np.random.default_rng(0), durations(count, mean_seconds) * SAMPLE_RATE
+    return [0.1 * draw.standard_normal(int(length), np.float32) for length in lengths]
 
 
-class GivenWaves(FrameSource):
-    """A loaded encoder's frames of `waves`. `arithmetic` is the encoder's, which the probe's products follow."""
+def sentences(count: int, mean_seconds: float) -> list[str]:
+    draw, lengths = np.random.default_rng(0), (durations(count, mean_seconds) * CHARACTERS_PER_SECOND).astype(int) + 1
+    return [" ".join(draw.choice(WORDS, length))[:length] for length in lengths]
 
-    def __init__(self, encoder: Encoder, waves: Sequence[np.ndarray], device: torch.device, arithmetic: str) -> None:
-        self._encoder, self._waves, self.device, self.arithmetic = encoder, waves, device, arithmetic
-        self.lengths = np.array([len(wave) // SAMPLES_PER_FRAME + 1 for wave in waves])
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self._encoder.layers, self._encoder.width
+def stored(folder: Path, items: Iterable[Item], count: int) -> Path:
+    """A result for `Items` to read, in a new folder within `folder`."""
+    own, names = Path(tempfile.mkdtemp(dir=folder)), hashed(map(str, range(count)))
+    write_items(own / "float32", names, items, lambda: None)
+    Locations.find(own / "float32", names).save(own / "result", own)
+    return own / "result"
 
-    def fetch(self, group: Sequence[int]) -> list[np.ndarray]:
-        return [self._waves[example] for example in group]
 
-    def compute(self, fetched: list[np.ndarray]) -> Frames:
-        return to_half(self._encoder.encode_packed(fetched))
+class MadeUpTask:
+    """Examples of `parts` sentences each, whose speech lies in `folder` as a real task's would."""
+
+    def __init__(self, folder: Path, count: int, mean_seconds: float, parts: int = 1) -> None:
+        size = count * parts, mean_seconds / parts
+        texts = sentences(*size)
+        self.examples = Examples(texts, np.arange(len(texts)).reshape(count, parts), np.zeros(count), {})
+        spoken = enumerate(zip(noise(*size), texts, strict=True))
+        items = (Item(number, to_pcm16(wave), {"phonemes": text}) for number, (wave, text) in spoken)
+        self.speech = stored(folder, items, len(texts))
+
+    def frames(self, encoder: Encoder | None, device: torch.device, reads_text: bool = False) -> FrameSource:
+        """As a job would get them from this encoder, or without one, the phonemes."""
+        if encoder is None:
+            return PhonemeFrames(None, self.examples, self.speech, device)
+        source = (
+            TextFrames(FBANK, self.examples, None, device)
+            if reads_text
+            else WaveFrames(FBANK, self.examples, self.speech, device)
+        )
+        source.encoder = encoder  # so that the model named above is never loaded
+        return source
 
 
 class RandomFrames(FrameSource):
@@ -63,19 +91,28 @@ class RandomFrames(FrameSource):
 
 
 def made_up_trainer(
-    source: FrameSource, batch_size: int = 32, seeds: Sequence[int] = (1, 2, 3), dev: int = 0, held: bool = False
+    source: FrameSource,
+    batch_size: int = 32,
+    seeds: Sequence[int] = (1, 2, 3),
+    dev: int = 0,
+    held: float = 0,
+    on_host: float = 0,
 ) -> Trainer:
     """A trainer on two classes. `list(trainer.steps(n))` trains to step n, and `trainer.state()` waits for the result.
 
     dev: how many of the last examples are kept for `trainer.evaluate()`.
-    held: whether all frames are first put in the device's memory.
+    held, on_host: the shares of the frames that are first put in the device's memory, and in the host's.
     """
-    count = len(source.lengths)
+    count, memory = len(source.lengths), []
     splits = {"train": range(count - dev), "dev": range(count - dev, count)}
     examples = Examples([], np.arange(count)[:, None], np.arange(count) % 2, splits)
-    room = (int(source.lengths.sum()), *source.shape)
-    memory = [torch.empty(room, dtype=torch.float16, device=source.device)] if held else []
+    total = source.lengths.sum() * (1.2 if held + on_host >= 1 else 1)  # `lengths` are rough
+    for share, device in ((held, source.device), (on_host, torch.device("cpu"))):
+        if share:
+            pinned = device.type == "cpu" and source.device.type == "cuda"
+            room = int(share * total), *source.shape
+            memory.append(torch.empty(room, dtype=torch.float16, device=device, pin_memory=pinned))
     trainer = Trainer(source, examples, 2, Schedule(NEVER, NEVER, batch_size, 1e-4, seeds), memory)
-    for _ in trainer.holdings.stream(groups(source, range(count)) if held else []):
+    for _ in trainer.holdings.stream(groups(source, range(count)) if memory else []):
         pass
     return trainer

@@ -14,7 +14,7 @@ from speechrepro.core.progress import progress
 from speechrepro.core.worker import Work
 from speechrepro.models.model import Model
 from speechrepro.models.voices import arithmetic_of, load_voice, speak_all
-from speechrepro.speechglue.prepare import Examples
+from speechrepro.speechglue.examples import Examples
 
 _NOISE = np.random.RandomState(0).standard_normal(SAMPLE_RATE // 20)  # RandomState's stream never changes
 BURST = (0.99 * _NOISE / np.abs(_NOISE).max()).astype(np.float32)

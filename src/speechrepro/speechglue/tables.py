@@ -14,8 +14,8 @@ from speechrepro.core.worker import Work
 from speechrepro.report.failed import FAILED_ROW, table_of
 from speechrepro.report.paper import departures_table
 from speechrepro.speechglue import paper
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.glue import TASKS
-from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.scoring import Row, best_evaluations, chance_predictions, metrics, score_rows, scores
 
 COLUMNS = {

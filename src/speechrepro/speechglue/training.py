@@ -16,10 +16,10 @@ from speechrepro.core.progress import progress
 from speechrepro.core.seeds import seed_from
 from speechrepro.core.worker import Checkpoint, Work
 from speechrepro.models.model import Model
+from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.frames import FrameSource, groups
 from speechrepro.speechglue.holdings import Holdings
 from speechrepro.speechglue.placement import find_sources, placed
-from speechrepro.speechglue.prepare import Examples
 from speechrepro.speechglue.probe import Probe, summed_loss
 from speechrepro.speechglue.systems import System
 

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 import numpy as np
 import pandas as pd
 
-from speechrepro.core.audio import read_audio
+from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.inputs import Input
 from speechrepro.core.items import Item, Items
 from speechrepro.core.progress import progress

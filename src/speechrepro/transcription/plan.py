@@ -27,11 +27,10 @@ DECODE = Stage("transcription_decode", "speechrepro.transcription.decoding:decod
 SCORE = Stage("transcription_score", "speechrepro.transcription.tables:write_tables")
 
 DEMO_SECONDS = 8
-# Seconds of work for a second of song with whisper-small, scaled by size for the others. The GPU's is a guess.
-CPU_SECONDS, GPU_SECONDS, SMALL_PARAMETERS = 0.7, 0.05, 244e6
+SMALL_PARAMETERS = 244e6
 BASIS = (
-    "lengths from the sheet's audio, once per degradation; whisper-small assumed to decode 20 times faster than real "
-    "time on a GPU (not measured), and the others scaled by their size"
+    "lengths from the sheet's audio, once per degradation; whisper-small's rate, which is assumed until "
+    "`speechrepro doctor` has run, scaled by size for the others"
 )
 NO_SHEET = (
     "transcription: set `transcription.sheet` to a sheet of annotated songs (docs/annotating.md); the study's own "
@@ -154,12 +153,15 @@ def _plan_decoding(
         inputs=demo,
         uses=model.code,
         items=(model, options),
-        cost=_decoding_cost(model, [*seconds.values()] * len(conditions)),
+        cost=_decoding_cost(context, model, [*seconds.values()] * len(conditions)),
     )
     watched = {code.target: context.source.fingerprint(code.target) for code in degradations.values()}
     job = replace(job, code={**job.code, **watched})  # so that a job stops if one is edited during the run
     count = min(context.jobs_for(job.cost), len(seconds) * len(conditions))
-    if count > 1 and context.jobs_for(_decoding_cost(model, _left_to_decode(context, job, seconds, edits))) == 1:
+    if (
+        count > 1
+        and context.jobs_for(_decoding_cost(context, model, _left_to_decode(context, job, seconds, edits))) == 1
+    ):
         return job  # one more song queues one job, however large the sheet
     return job.in_parts(count)
 
@@ -173,11 +175,11 @@ def _left_to_decode(context: Context, job: Job, seconds: Mapping[str, float], co
     return min(left, key=sum, default=lengths)
 
 
-def _decoding_cost(model: Model, seconds: Sequence[float]) -> Cost:
+def _decoding_cost(context: Context, model: Model, seconds: Sequence[float]) -> Cost:
     heard, size = sum(max(each, model.window_seconds) for each in seconds), model.parameters / SMALL_PARAMETERS
     return Cost(
-        cpu_seconds=heard * CPU_SECONDS * size,
-        gpu_seconds=heard * GPU_SECONDS * math.sqrt(size),
+        cpu_seconds=heard * size / context.rates["cpu"].song_seconds,
+        gpu_seconds=heard * math.sqrt(size) / context.rates["cuda"].song_seconds,
         megabytes=2500 + 12e-6 * model.parameters + 0.8 * max(seconds, default=0),
         # The fast engine's integer kernels use one core, so small models gain more from running side by side.
         threads=4 if model.parameters > 500e6 else 1,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from speechrepro.core.audio import Recording, check_recording
+from speechrepro.core.audio.reading import Recording, check_recording
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 from speechrepro.core.inputs import FileCache, Input

@@ -39,7 +39,7 @@ ENCODERS = Registry(
         "whisper": "speechrepro.models.encoders.whisper:WhisperEncoder",
         "text": "speechrepro.models.encoders.text:load_text",
         "exhubert": "speechrepro.models.encoders.exhubert:ExHubertEncoder",
-        "ecapa": "speechrepro.models.encoders.ecapa:EcapaEncoder",
+        "ecapa": "speechrepro.models.encoders.ecapa:load_ecapa",
         "fbank": "speechrepro.models.encoders.fbank:Fbank",
     },
 )
@@ -140,7 +140,7 @@ def find_encoder(
         if base.present and random_seed is None:
             with needing_settings(base.path):
                 check_folders(files.path, base.path, config, encoder_layout(kind, config))
-        model = replace(_describe(files, kind, config), options=options, base=None if base.path == files.path else base)
+        model = replace(describe(files, kind, config), options=options, base=None if base.path == files.path else base)
     if kind in FOR_RETRIEVAL and (normalize, random_seed) != (None, None):
         raise InputError(f"{name}: this model runs only as it was trained, so not untrained or with `normalize` set")
     return replace(model, name=name, code=(ENCODERS.code(model.kind),))
@@ -161,7 +161,7 @@ def _speech_kind(config: Mapping[str, Any]) -> str:
     return "whisper" if config.get("model_type") == "whisper" else "wav2vec"
 
 
-def _describe(files: Input, kind: str, config: Mapping[str, Any]) -> Model:
+def describe(files: Input | None, kind: str, config: Mapping[str, Any]) -> Model:
     def setting(*names: str, default: int) -> int:
         return int(next((config[name] for name in names if config.get(name) is not None), default))
 

@@ -61,31 +61,32 @@ class EcapaEncoder:
 
     layers, arithmetic = 1, "float32"
 
-    def __init__(self, model: Model, device: torch.device, last_layer: int) -> None:
+    def __init__(
+        self,
+        features: dict[str, Any],
+        norm: dict[str, Any],
+        sizes: dict[str, Any],
+        device: torch.device,
+        weights: Path | None = None,
+    ) -> None:
+        """The first three are the keyword arguments of `PARTS`."""
         import torch
+        from speechbrain.lobes.features import Fbank
+        from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
+        from speechbrain.processing.features import InputNormalization
 
         from speechrepro.models.kernels.convolution import convolve_by_products
 
-        folder = model.folder
-        try:
-            from speechbrain.lobes.features import Fbank
-            from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
-            from speechbrain.processing.features import InputNormalization
-        except ModuleNotFoundError as error:
-            remedy = 'use `--sdm conda`, or `pip install ".[speechbrain]"` in the checkout'
-            raise InputError(f"{folder} needs speechbrain ({error}): {remedy}") from error
-        features, norm, sizes = read_arguments(folder / SETTINGS)
-        if norm.get("norm_type") != "sentence":
-            raise InputError(f"{folder / SETTINGS}: only features normalised by sentence are supported")
         self._device = device
         self._features = Fbank(**features).to(device).eval()
         self._norm = InputNormalization(**norm).eval()
         self._network = ECAPA_TDNN(**sizes).eval()
         try:
-            self._network.load_state_dict(torch.load(folder / WEIGHTS, map_location="cpu", weights_only=True))
+            if weights:
+                self._network.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:400]
-            raise InputError(f"{folder / WEIGHTS}: these are not this ECAPA-TDNN's weights: {cause}") from error
+            raise InputError(f"{weights}: these are not this ECAPA-TDNN's weights: {cause}") from error
         self.width: int = self._network.fc.conv.out_channels
         self._network.to(device)
         if sized_as(device) == "cuda":
@@ -105,6 +106,18 @@ class EcapaEncoder:
         features = (self._features(to_device(wave, self._device)[None]) for wave in padded)
         with torch.no_grad():
             return [self._network(self._norm(frames, whole), whole) for frames in features]
+
+
+def load_ecapa(model: Model, device: torch.device, last_layer: int) -> EcapaEncoder:
+    folder = model.folder
+    features, norm, sizes = read_arguments(folder / SETTINGS)
+    if norm.get("norm_type") != "sentence":
+        raise InputError(f"{folder / SETTINGS}: only features normalised by sentence are supported")
+    try:
+        return EcapaEncoder(features, norm, sizes, device, folder / WEIGHTS)
+    except ModuleNotFoundError as error:
+        remedy = 'use `--sdm conda`, or `pip install ".[speechbrain]"` in the checkout'
+        raise InputError(f"{folder} needs speechbrain ({error}): {remedy}") from error
 
 
 class _TagsAsData(yaml.SafeLoader):
