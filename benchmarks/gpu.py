@@ -95,7 +95,7 @@ def synthesis(folder):
 def decoding(name, recordings, tokens):
     """Seconds for each recording."""
     network = random_network(name, DEVICE)
-    decode_noise(network, recordings, 1)
+    clock(lambda: decode_noise(network, recordings, 1))
     return clock(lambda: decode_noise(network, recordings, tokens)) / recordings
 
 

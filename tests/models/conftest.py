@@ -1,8 +1,12 @@
+import os
+
 import pytest
 import torch
 
+from speechrepro.core import node
 from speechrepro.core.inputs import Inputs
 from speechrepro.models.encoders import find_encoder, load_encoder
+from speechrepro.models.kernels import fused
 
 
 @pytest.fixture
@@ -20,3 +24,20 @@ def load(inputs):
         return load_encoder(model, torch.device("cpu"), last_layer=last_layer, dense=dense)
 
     return load
+
+
+@pytest.fixture(params=["torch's kernels", "Triton's kernels"])
+def gpu(request, monkeypatch):
+    """A GPU, or else the CPU with a GPU's sizes and kernels. Triton then interprets its own, with NumPy."""
+    is_fused = request.param.startswith("Triton")
+    if is_fused:
+        pytest.importorskip("triton")
+    monkeypatch.setattr(fused, "has_fused", lambda device: is_fused)
+    if torch.cuda.is_available():
+        return node.pick_device("cuda")
+    monkeypatch.setitem(node.SIZED_AS, "cpu", "cuda")
+    return torch.device("cpu")
+
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"

@@ -7,7 +7,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from speechrepro.core.errors import InputError
-from speechrepro.models.encoders import wav2vec
+from speechrepro.models.encoders import find_encoder, load_encoder
 from speechrepro.models.encoders.batching import spans
 from speechrepro.models.kernels.integer import Int16Dense
 from speechrepro.models.kernels.vnni import can_compile
@@ -38,7 +38,7 @@ VARIANTS = {
 
 def save_model(folder, kind="wav2vec2", options=BASE, auto=transformers.AutoModel):
     torch.manual_seed(0)
-    model = auto.from_config(transformers.AutoConfig.for_model(kind, **SMALL, **options)).eval().requires_grad_(False)
+    model = auto.from_config(transformers.AutoConfig.for_model(kind, **SMALL | options)).eval().requires_grad_(False)
     for parameter in model.parameters():  # so that no bias is 0 and no gain is 1
         parameter += 0.1 * torch.randn_like(parameter)
     model.save_pretrained(folder)
@@ -69,6 +69,35 @@ def test_features_are_those_of_the_example_alone_in_any_batch(load, tmp_path, va
     for order in ([0, 1, 2, 3, 4], [4, 2, 1], [0]):
         for index, states in zip(order, encoder.encode([waves[index] for index in order]), strict=True):
             assert_close(states, alone(model, waves[index]))
+
+
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_gpus_code_agrees_with_transformers_on_very_unequal_lengths(inputs, tmp_path, gpu, variant, precision):
+    kind, options = VARIANTS[variant]
+    model = save_model(tmp_path, kind, options | {"num_attention_heads": 2, "max_bucket_distance": 100})
+    waves = noise(9000, 400, 110_000, 20_560, 720, 41_040, 3000)
+    encoder = load_encoder(find_encoder(str(tmp_path), inputs, precision=precision), gpu)
+    assert encoder.arithmetic == {"auto": "float16"}.get(precision, precision)
+    for wave, states in zip(waves, encoder.encode(waves), strict=True):
+        expected = alone(model, wave)
+        errors = (states.cpu() - expected).norm(dim=2) / expected.norm(dim=2)
+        assert errors.max() < (2e-4 if precision == "float32" else 1e-2)
+
+
+def test_a_part_that_16_bits_would_spoil_is_widened_and_named(inputs, tmp_path, gpu):
+    model, [wave] = save_model(tmp_path, options=LARGE | {"num_attention_heads": 2}), noise(9000)
+    attention = model.encoder.layers[1].attention
+    attention.v_proj.bias += 3000  # which rounds the values to whole numbers, and which the output takes off again
+    attention.out_proj.bias -= 3000 * attention.out_proj.weight.sum(1)
+    model.save_pretrained(tmp_path)
+    expected, states = alone(model, wave), {}
+    for precision in ("float16", "auto"):
+        encoder = load_encoder(find_encoder(str(tmp_path), inputs, precision=precision), gpu)
+        states[precision] = (encoder.encode([wave])[0].cpu() - expected).norm() / expected.norm()
+    assert states["auto"] < 0.01 < states["float16"]
+    assert encoder.precision.widened == {"layer 2 attention", "layer 2 output"}
+    assert encoder.arithmetic.startswith("float16-2-in-float32")
 
 
 @needs_vnni
@@ -181,27 +210,23 @@ def test_float16_overflow_is_redone_in_float32(load, tmp_path, monkeypatch):
         torch.testing.assert_close(states, alone(model, wave), atol=0.05, rtol=1e-4)
 
 
-def test_running_out_of_memory_splits_a_batch(load, tmp_path, monkeypatch):
-    model, waves, forward = save_model(tmp_path), noise(800, 900, 1000, 1100, 1200), wav2vec.Wav2VecEncoder._forward
+def test_running_out_of_memory_splits_a_batch_and_an_example_that_cannot_be_encoded_is_an_error(load, tmp_path):
+    model, waves, encoder = save_model(tmp_path), noise(800, 900, 1000, 1100, 1200), load(tmp_path)
+    forward, most = encoder.forward, 2
 
-    def cramped(self, batch, dtype):
-        if len(batch) > 2:
+    def cramped(batch, *rest):
+        if len(batch) > most:
             raise torch.OutOfMemoryError
-        return forward(self, batch, dtype)
+        forward(batch, *rest)
 
-    monkeypatch.setattr(wav2vec.Wav2VecEncoder, "_forward", cramped)
-    for wave, states in zip(waves, load(tmp_path).encode(waves), strict=True):
+    encoder.forward = cramped
+    for wave, states in zip(waves, encoder.encode(waves), strict=True):
         assert_close(states, alone(model, wave))
-
-
-def test_an_example_that_cannot_be_encoded_is_an_error():
-    def no_room(batch, dtype):
-        raise torch.OutOfMemoryError
-
-    with pytest.raises(torch.OutOfMemoryError):
-        run_batch(no_room, [1, 2], torch.float32)
     with pytest.raises(FloatingPointError):
-        run_batch(lambda batch, dtype: [torch.full((1, 1, 1), torch.nan)], [1], torch.float16)
+        encoder.encode([np.full(800, np.nan, np.float32)])
+    most = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        encoder.encode(waves)
 
 
 def test_spans_cover_everything_within_the_capacity():

@@ -85,13 +85,13 @@ class Counted(TorchDispatchMode):
             read = written + read[1:]
         elif name == "copy_" or "out" in kwargs:
             read = [tensor for tensor in read if tensor is not result]
-        if name == "_flash_attention_forward" and args[3] in self._sent:  # torch would take all as the longest
-            lengths = self._sent[args[3]].diff().long()
-            self.flops += 4 * args[0][0].numel() * int(lengths @ lengths)
+        if name == "attend":  # the package's own kernel, which is given the examples' offsets
+            lengths = self._sent[args[1]].diff().long()
+            self.flops += 4 * args[4].shape[1] * int(lengths @ lengths)
         elif func.overloadpacket in flop_registry:
             self.flops += flop_registry[func.overloadpacket](*args, **kwargs, out_val=result)
-        elif name == "_linear_pointwise":
-            self.flops += 2 * result.numel() * args[0].shape[-1]
+        elif name in ("_linear_pointwise", "_addmm_activation"):
+            self.flops += 2 * result.numel() * args[name == "_addmm_activation"].shape[-1]
         self._count(name, read + written)
         return result
 

@@ -1,16 +1,17 @@
 """Transformer layers over the frames of several examples laid end to end, for speech and for text."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch.nn import functional
 
-from speechrepro.models.encoders.precision import Arithmetic, Precision
+from speechrepro.models.encoders.precision import FLOAT32, Arithmetic, Precision
 from speechrepro.models.kernels.attention import ALIGNMENT, Attention
+from speechrepro.models.kernels.norm import Sum, normalise
 
-# Some models' residual streams pass float16's 65,504. So what is read from one or added to it is held this many
-# times smaller while it is in 16 bits, which rounds nothing, and costs no operation.
+# Some models' residual streams pass float16's 65,504. So what is added to one is held this many times smaller
+# while it is in 16 bits, which rounds nothing, and costs no operation.
 HEADROOM = 32
 Weights = tuple[torch.Tensor, torch.Tensor | None]
 
@@ -49,23 +50,32 @@ class Kernels:
         """A linear layer whose output is `HEADROOM` times too small."""
         return self.linear(lambda: (linear.weight / HEADROOM, linear.bias / HEADROOM))
 
-    def norm(self, norm: Any) -> Callable[[torch.Tensor, Arithmetic], torch.Tensor]:
-        """A layer norm that gives the arithmetic's type. In 16 bits it moves half the bytes, and sums in float32."""
-        affine = self.lazy(
-            lambda use: [None if each is None else each.to(use.dtype) for each in (norm.weight, norm.bias)]
-        )
 
-        def normalise(rows: torch.Tensor, use: Arithmetic) -> torch.Tensor:
-            eps = norm.eps
-            if rows.dtype == torch.float32 != use.dtype:
-                rows, eps = (
-                    torch.mul(rows, 1 / HEADROOM, out=torch.empty_like(rows, dtype=use.dtype)),
-                    eps / HEADROOM**2,
-                )
-            weight, bias = affine(use)
-            return functional.layer_norm(rows.to(use.dtype), rows.shape[-1:], weight, bias, eps)
+class Residual(NamedTuple):
+    """The float32 stream between two parts of a layer. It is summed into `out` only in the pass that reads it.
 
-        return normalise
+    norm: follows the sum, in a model whose norms come last.
+    """
+
+    terms: Sum
+    out: torch.Tensor
+    norm: Any = None
+
+    @classmethod
+    def of(cls, frames: torch.Tensor) -> Self:
+        return cls(Sum(frames), frames)
+
+    def read(self, norm: Any, use: Arithmetic) -> torch.Tensor:
+        """The next part's input, after its own `norm` in a model whose norms come first."""
+        if self.norm is not None:
+            return normalise(self.terms, self.norm, use.dtype, wide=self.out)
+        if norm is None:
+            return self.terms.taken(self.out)
+        return normalise(self.terms, norm, use.dtype, total=None if self.terms.branch is None else self.out)
+
+    def settled(self) -> torch.Tensor:
+        self.read(None, FLOAT32)
+        return self.out
 
 
 class Modules(NamedTuple):
@@ -88,22 +98,22 @@ class Block:
     """
 
     def __init__(self, name: str, modules: Modules, norm_first: bool, kernels: Kernels, gating: Any = None) -> None:
-        self.name, self._norm_first, self._width = name, norm_first, modules.out.in_features
+        self.name, self._width = name, modules.out.in_features
         self._qkv = kernels.linear(lambda: _attention_inputs(modules, gating))
         self._up = kernels.linear(lambda: (modules.up.weight, modules.up.bias))
         self._out, self._down = kernels.branch_end(modules.out), kernels.branch_end(modules.down)
-        self._norms = modules.first_norm, modules.second_norm
-        self._before = [kernels.norm(norm) if norm_first else lambda rows, _: rows for norm in self._norms]
+        norms, none = (modules.first_norm, modules.second_norm), (None, None)
+        self._before, self._after = (norms, none) if norm_first else (none, norms)
         self._gate_terms = None if gating is None else kernels.lazy(lambda use: _gate_terms(gating, use.dtype))
 
-    def __call__(self, frames: torch.Tensor, attention: Attention, run: Precision, out: torch.Tensor) -> None:
-        mixed = run(f"{self.name} attention", lambda use: self._attend(self._before[0](frames, use), attention, use))
-        middle = torch.add(frames, run(f"{self.name} output", lambda use: self._out(mixed, use)), alpha=HEADROOM)
-        middle = middle if self._norm_first else self._norms[0](middle)
-        inner = run(f"{self.name} up", lambda use: self._up(self._before[1](middle, use), use, gelu=True))
-        torch.add(middle, run(f"{self.name} down", lambda use: self._down(inner, use)), alpha=HEADROOM, out=out)
-        if not self._norm_first:
-            out.copy_(self._norms[1](out))
+    def __call__(self, stream: Residual, attention: Attention, run: Precision, out: torch.Tensor) -> Residual:
+        name, before, after = self.name, self._before, self._after
+        mixed = run(f"{name} attention", lambda use: self._attend(stream.read(before[0], use), attention, use))
+        branch = run(f"{name} output", lambda use: self._out(mixed, use))
+        middle = Residual(Sum(stream.out, branch, HEADROOM), torch.empty_like(out), after[0])
+        inner = run(f"{name} up", lambda use: self._up(middle.read(before[1], use), use, gelu=True))
+        branch = run(f"{name} down", lambda use: self._down(inner, use))
+        return Residual(Sum(middle.out, branch, HEADROOM), out, after[1])
 
     def _attend(self, rows: torch.Tensor, attention: Attention, use: Arithmetic) -> torch.Tensor:
         projected = self._qkv(rows, use)

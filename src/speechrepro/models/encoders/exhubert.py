@@ -8,10 +8,11 @@ import numpy as np
 import torch
 import transformers
 
-from speechrepro.models.encoders.blocks import HEADROOM
+from speechrepro.models.encoders.blocks import HEADROOM, Residual
 from speechrepro.models.encoders.precision import Precision
 from speechrepro.models.encoders.wav2vec import Wav2VecEncoder
 from speechrepro.models.folders import has_adapter, merge_adapter
+from speechrepro.models.kernels.norm import Sum
 from speechrepro.models.layouts import exhubert_layout, exhubert_settings, without_heads
 from speechrepro.models.model import Model, read_settings
 from speechrepro.models.weights import read_weights, weight_files
@@ -30,9 +31,10 @@ class ExHubertEncoder(Wav2VecEncoder):
     def prepare(self, examples: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [(wave[:SAMPLES] - wave.mean()) / np.sqrt(wave.var() + 1e-7) for wave in examples]
 
-    def finish_layer(self, index: int, states: torch.Tensor, run: Precision) -> None:
-        gated = run(f"layer {index + 1} gate", partial(self._gates[index], states[index + 1])).float() * HEADROOM
-        states[index + 1] = gated + states[index] if index % 2 else gated
+    def finish_layer(self, index: int, stream: Residual, states: torch.Tensor, run: Precision) -> Residual:
+        gated = run(f"layer {index + 1} gate", partial(self._gates[index], stream.settled()))
+        skipped = states[index] if index % 2 else torch.zeros_like(stream.out)
+        return Residual(Sum(skipped, gated, HEADROOM), stream.out)
 
 
 def _load(model: Model) -> Any:

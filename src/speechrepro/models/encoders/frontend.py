@@ -16,6 +16,7 @@ from speechrepro.core.node import sized_as, to_device
 from speechrepro.models.encoders.blocks import Kernels, Weights
 from speechrepro.models.encoders.precision import Arithmetic, Precision
 from speechrepro.models.kernels.attention import ALIGNMENT
+from speechrepro.models.kernels.norm import Sum, normalise
 from speechrepro.models.kernels.segments import Segments, lay_out
 
 # Stretches of time keep the wide early layers in a CPU's cache, and keep memory flat in the length of a waveform.
@@ -30,7 +31,7 @@ class FrontEnd:
         self._products = [kernels.linear(partial(_as_product, layer.conv)) for layer in self._layers[1:]]
         norms = [getattr(layer, "layer_norm", None) for layer in self._layers]
         self._group_norm = norms[0] if isinstance(norms[0], torch.nn.GroupNorm) else None
-        self._norms = [kernels.norm(norm) if isinstance(norm, torch.nn.LayerNorm) else None for norm in norms]
+        self._norms = [norm if isinstance(norm, torch.nn.LayerNorm) else None for norm in norms]
         self.window, self.hop = 1, 1
         for layer in self._layers:
             self.window += (layer.conv.kernel_size[0] - 1) * self.hop
@@ -71,13 +72,13 @@ class FrontEnd:
             patches, weights = _in_two_halves(patches, weights, use.dtype)
         own = weights if self._group_norm is None else weights.index_select(0, slots.owners[tile])
         frames, norm = (patches @ own).flatten(0, 1)[: needed + 1], self._norms[0]
-        return functional.gelu(norm(frames, use) if norm else frames)
+        return normalise(Sum(frames), norm, use.dtype, gelu=True) if norm else functional.gelu(frames)
 
     def _later_layer(self, index: int, frames: torch.Tensor, use: Arithmetic) -> torch.Tensor:
         conv, norm, channels = self._layers[index].conv, self._norms[index], frames.shape[1]
         patches = frames.to(use.dtype).flatten().unfold(0, conv.kernel_size[0] * channels, conv.stride[0] * channels)
         frames = self._products[index - 1](patches, use, gelu=not norm)
-        return functional.gelu(norm(frames, use)) if norm else frames
+        return normalise(Sum(frames), norm, use.dtype, gelu=True) if norm else frames
 
     def _first_weights(self, patches: torch.Tensor, slots: Segments, lengths: np.ndarray) -> torch.Tensor:
         """[taps + 1, channels], or one such for each example, with the Base models' group norm folded in.

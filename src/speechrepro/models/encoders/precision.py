@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Collection
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -12,8 +13,8 @@ from speechrepro.models.kernels.dense import Dense
 
 # The most that a layer's features may move, as a share of their size: over the whole sample, and in any one frame.
 LAYER_TOLERANCE, FRAME_TOLERANCE = 0.01, 0.05
-# A part is widened if it alone moves a frame of its output by more than the first of these that is enough.
-THRESHOLDS = [math.inf, *(2.0**-power for power in range(3, 13)), 0.0]
+# A part is widened if it alone takes more than this share of that: the first share that is enough.
+SHARES = (1 / 2, 1 / 4, 1 / 8)
 
 
 class Arithmetic(NamedTuple):
@@ -54,18 +55,16 @@ class Precision:
         return self.narrow.name + (f"-{len(self.widened)}-in-float32-{digest}" if self.widened else "")
 
 
-class _Comparing(Precision):
-    """Computes in float32, and notes how far `narrow` would move each part's output, given the same input."""
+class _Listing(Precision):
+    """Computes in float32, and notes the names of the parts."""
 
-    def __init__(self, narrow: Arithmetic) -> None:
-        super().__init__(narrow)
-        self.errors: dict[str, float] = {}
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: dict[str, None] = {}
 
     def __call__(self, name: str, part: Part) -> torch.Tensor:
-        exact = part(FLOAT32)
-        _, error = deviation(part(self.narrow).flatten(0, -2), exact.flatten(0, -2))
-        self.errors[name] = max(error, self.errors.get(name, 0))
-        return exact
+        self.parts[name] = None
+        return part(FLOAT32)
 
 
 def deviation(found: torch.Tensor, exact: torch.Tensor) -> tuple[float, float]:
@@ -84,23 +83,38 @@ def deviation(found: torch.Tensor, exact: torch.Tensor) -> tuple[float, float]:
 
 def choose_precision(encode_sample: Callable[[Precision], torch.Tensor], narrow: Arithmetic, strict: bool) -> Precision:
     """`narrow`, with as few parts widened as will do. Unless `strict`, any features that are finite will."""
-    exact = encode_sample(Precision())
+    exact = encode_sample(listing := _Listing())
     if not exact.isfinite().all():
         raise FloatingPointError("the encoder's output is not finite in float32: its weights are damaged")
 
-    def passes(precision: Precision) -> bool:
-        layer, frame = deviation(encode_sample(precision), exact)
-        print(f"{precision.name} moves a sample's features by {layer:.2%} in the worst layer, {frame:.2%} in a frame")
-        return layer <= LAYER_TOLERANCE and frame <= FRAME_TOLERANCE if strict else math.isfinite(frame)
+    @cache
+    def errors(narrowed: tuple[str, ...]) -> tuple[float, float]:
+        return deviation(encode_sample(Precision(narrow, listing.parts.keys() - narrowed)), exact)
 
-    if passes(precision := Precision(narrow)):
-        return precision
-    encode_sample(comparing := _Comparing(narrow))
-    for threshold in THRESHOLDS:
-        widened = [name for name, error in comparing.errors.items() if error >= threshold]
-        if len(precision.widened) < len(widened) < len(comparing.errors):  # noqa: SIM102
-            if passes(precision := Precision(narrow, widened)):
+    def within(narrowed: tuple[str, ...], share: float) -> bool:
+        layer, frame = errors(narrowed)
+        return layer <= share * LAYER_TOLERANCE and frame <= share * FRAME_TOLERANCE if strict else math.isfinite(frame)
+
+    def harmless(parts: tuple[str, ...], share: float) -> tuple[str, ...]:
+        """By halves. A part is judged on the features, since a later one may magnify an error that looks small."""
+        if within(parts, share):
+            return parts
+        half = len(parts) // 2
+        return harmless(parts[:half], share) + harmless(parts[half:], share) if half else ()
+
+    for share in (None, *SHARES):
+        narrowed = tuple(listing.parts) if share is None else harmless(tuple(listing.parts), share)
+        if not narrowed:
+            break
+        precision = Precision(narrow, widened := [name for name in listing.parts if name not in narrowed])
+        print(
+            "{} moves a sample's features by {:.2%} in the worst layer, {:.2%} in a frame".format(
+                precision.name, *errors(narrowed)
+            )
+        )
+        if within(narrowed, 1):
+            if widened:
                 print(f"in float32: {', '.join(widened)}")
-                return precision
-    print("so all of this encoder computes in float32")
+            return precision
+    print("this encoder computes in float32")
     return Precision()

@@ -12,7 +12,7 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.node import sized_as, to_device
 from speechrepro.models.encoders import sample
 from speechrepro.models.encoders.batching import PackedEncoder
-from speechrepro.models.encoders.blocks import Block, Kernels, Modules
+from speechrepro.models.encoders.blocks import Block, Kernels, Modules, Residual
 from speechrepro.models.encoders.checks import tokenizer_folder
 from speechrepro.models.encoders.precision import Precision
 from speechrepro.models.encoders.pretrained import hidden_states, load_pretrained
@@ -93,8 +93,10 @@ class BertEncoder(TextEncoder):
         ids_here, positions_here = to_device(np.stack([ids, positions]), self.device).split(1)
         states[0] = self._network.embeddings(input_ids=ids_here, position_ids=positions_here)[0]
         attention = Attention(segments, self._network.config.num_attention_heads)
-        for index, block in enumerate(self._blocks):
-            block(states[index], attention, run, out=states[index + 1])
+        stream = Residual.of(states[0])
+        for block, out in zip(self._blocks, states[1:], strict=True):
+            stream = block(stream, attention, run, out)
+        stream.settled()
 
 
 def load_text(model: Model, device: torch.device, last_layer: int) -> TextEncoder:

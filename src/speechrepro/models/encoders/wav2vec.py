@@ -13,13 +13,14 @@ from torch.nn import functional
 
 from speechrepro.core.node import sized_as
 from speechrepro.models.encoders.batching import PackedEncoder
-from speechrepro.models.encoders.blocks import Block, Kernels, Modules
+from speechrepro.models.encoders.blocks import Block, Kernels, Modules, Residual
 from speechrepro.models.encoders.frontend import FrontEnd
 from speechrepro.models.encoders.precision import Arithmetic, Precision
 from speechrepro.models.encoders.pretrained import load_pretrained
 from speechrepro.models.kernels.attention import Attention
 from speechrepro.models.kernels.convolution import GroupedConvolution
 from speechrepro.models.kernels.dense import Dense
+from speechrepro.models.kernels.norm import Sum, normalise
 from speechrepro.models.kernels.segments import Segments, frame_count
 from speechrepro.models.model import Model
 
@@ -34,11 +35,11 @@ class Positions:
         self._convolve = kernels.lazy(
             lambda use: GroupedConvolution(conv.weight.to(use.dtype), conv.bias.to(use.dtype))
         )
-        self._batch_norm, self._norm = getattr(module, "batch_norm", None), norm and kernels.norm(norm)
+        self._batch_norm, self._norm = getattr(module, "batch_norm", None), norm
 
     def __call__(self, frames: torch.Tensor, segments: Segments, use: Arithmetic) -> torch.Tensor:
         frames = self._convolve(use)(self._batch_norm(frames) if self._batch_norm else frames, segments)
-        return functional.gelu(self._norm(frames, use) if self._norm else frames)
+        return normalise(Sum(frames), self._norm, use.dtype, gelu=True) if self._norm else functional.gelu(frames)
 
 
 class Wav2VecEncoder(PackedEncoder):
@@ -61,11 +62,12 @@ class Wav2VecEncoder(PackedEncoder):
             getattr(network.feature_projection, "layer_norm", None),
         )
         self._projection = self.kernels.linear(lambda: (projection.weight, projection.bias))
-        self._projection_norm = norm and self.kernels.norm(norm)
+        self._projection_norm = norm
         convolutions = getattr(encoder.pos_conv_embed, "layers", [encoder.pos_conv_embed])
         self._positions = [Positions(module, self.kernels) for module in convolutions]
         is_wavlm = config.model_type == "wavlm" and last_layer > 0
         self._by_distance = _bias_by_distance(encoder.layers[0].attention, device) if is_wavlm else None
+        self._adapters = [getattr(layer, "adapter_layer", None) for layer in encoder.layers]
         self._blocks = [
             Block(
                 f"layer {number}",
@@ -87,23 +89,21 @@ class Wav2VecEncoder(PackedEncoder):
         frames = positions = run("projection", partial(self._project, self._front(batch, segments, run))).float()
         for number, convolve in enumerate(self._positions, 1):
             positions = run(f"positions {number}", partial(convolve, positions, segments))
-        torch.add(frames, positions, out=states[0])
-        if not self._norm_first:
-            states[0] = self._encoder.layer_norm(states[0])
+        stream = Residual(Sum(frames, positions), states[0], None if self._norm_first else self._encoder.layer_norm)
         attention = Attention(segments, self._heads, self._by_distance)
         for index, block in enumerate(self._blocks):
-            block(states[index], attention, run, out=states[index + 1])
-            self.finish_layer(index, states, run)
-        if self._norm_last:
-            states[-1] = self._encoder.layer_norm(states[-1])
+            stream = self.finish_layer(index, block(stream, attention, run, states[index + 1]), states, run)
+        (stream._replace(norm=self._encoder.layer_norm) if self._norm_last else stream).settled()
 
-    def finish_layer(self, index: int, states: torch.Tensor, run: Precision) -> None:
+    def finish_layer(self, index: int, stream: Residual, states: torch.Tensor, run: Precision) -> Residual:
         """What follows the block that has just read `states[index]`."""
-        if adapter := getattr(self._encoder.layers[index], "adapter_layer", None):
-            states[index + 1].add_(adapter(states[index + 1]))
+        if adapter := self._adapters[index]:
+            frames = stream.settled().clone()
+            return Residual(Sum(frames, adapter(frames)), stream.out)
+        return stream
 
     def _project(self, frames: torch.Tensor, use: Arithmetic) -> torch.Tensor:
-        rows = self._projection_norm(frames, use) if self._projection_norm else frames
+        rows = normalise(Sum(frames), self._projection_norm, use.dtype) if self._projection_norm else frames
         return self._projection(rows, use._replace(dense=Dense))  # too small a product for integers to gain on
 
 

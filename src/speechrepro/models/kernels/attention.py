@@ -9,17 +9,12 @@ import torch
 from torch.nn import functional
 
 from speechrepro.core.node import sized_as, to_device
+from speechrepro.models.kernels import fused
 from speechrepro.models.kernels.segments import Segments
 
 # The most calls for a batch. More examples than that are padded, in groups of like length.
 GROUPS = {"cpu": 1 << 30, "cuda": 4}
 ALIGNMENT = 8  # torch copies a mask whose rows are not a multiple of this long
-
-
-def has_flash(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return device.type == "meta"
-    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def like_lengths(lengths: np.ndarray, count: int) -> list[np.ndarray]:
@@ -56,18 +51,18 @@ class Attention:
 
     def __init__(self, segments: Segments, heads: int, by_distance: torch.Tensor | None = None) -> None:
         self._segments, self._heads, self._by_distance = segments, heads, by_distance
-        self._flash = by_distance is None and has_flash(segments.device)
+        self._tables: dict[torch.dtype, torch.Tensor] = {}
         self._terms: dict[torch.dtype, tuple[list[torch.Tensor | None], torch.Tensor | None]] = {}
 
     def __call__(self, qkv: torch.Tensor, gates: torch.Tensor | None = None) -> torch.Tensor:
         """[frames, width] from [frames, 3 * width]. `gates` [frames, heads] scale the bias of each querying frame."""
+        width, segments = qkv.shape[1] // 3, self._segments
+        if qkv.dtype != torch.float32 and width // self._heads in (16, 32, 64) and fused.has_fused(qkv.device):
+            out, table = qkv.new_empty(len(qkv), width), self._table(qkv.dtype)
+            gates, longest = gates if gates is None else gates.contiguous(), int(segments.lengths.max())
+            fused.fused("attend", qkv.device)(qkv, segments.offsets, table, gates, out, self._heads, longest)
+            return out
         qkv = qkv.unflatten(1, (3, self._heads, -1))
-        if self._flash and qkv.dtype != torch.float32 and qkv.shape[-1] in range(8, 257, 8):
-            # As torch's varlen_attn calls it. That wrapper is slower, and some releases may send it to cuDNN.
-            offsets, longest = self._segments.offsets, int(self._segments.lengths.max())
-            flash = torch.ops.aten._flash_attention_forward
-            mixed: torch.Tensor = flash(*qkv.unbind(1), offsets, offsets, longest, longest, 0.0, False, False)[0]
-            return mixed.flatten(1)
         if qkv.dtype not in self._terms:
             self._terms[qkv.dtype] = self._masks_and_bias(qkv.dtype)
         (masks, bias), outputs = self._terms[qkv.dtype], []
@@ -82,6 +77,21 @@ class Attention:
             outputs.append(mixed.transpose(1, 2).flatten(0, 1))
         mixed, back = torch.cat(outputs).flatten(1), self._padding.back
         return mixed if back is None else mixed.index_select(0, back)
+
+    def _table(self, dtype: torch.dtype) -> torch.Tensor | None:
+        """The bias of one tile of queries, for keys out to where it no longer changes. It serves every tile."""
+        if self._by_distance is not None and dtype not in self._tables:
+            reach = (self._by_distance.shape[1] // 2 // fused.QUERIES + 2) * fused.QUERIES
+            self._tables[dtype] = self._bias(fused.QUERIES, range(-reach, reach + fused.KEYS), dtype)
+        return self._tables.get(dtype)
+
+    def _bias(self, queries: int, keys: range, dtype: torch.dtype) -> torch.Tensor:
+        """[heads, queries, keys], for queries from frame 0 on."""
+        assert self._by_distance is not None
+        reach = self._by_distance.shape[1] // 2
+        distances = np.arange(keys.start + 1 - queries, keys.stop).clip(-reach, reach) + reach
+        line = self._by_distance.index_select(1, to_device(distances, self._segments.device)).to(dtype)
+        return line.unfold(1, len(keys), 1).flip(1).contiguous()
 
     def _by_group(self, rows: torch.Tensor) -> list[torch.Tensor]:
         shapes, padded = self._padding.shapes, self._padding.rows
@@ -112,7 +122,5 @@ class Attention:
             masks = [group.view(n, 1, 1, size) for group, (n, size) in zip(groups, shapes, strict=True)]
         if self._by_distance is None:
             return masks, None
-        longest, reach = max(size for _, size in shapes), self._by_distance.shape[1] // 2
-        distances = to_device(np.arange(1 - longest, longest).clip(-reach, reach) + reach, self._segments.device)
-        line = self._by_distance.index_select(1, distances).to(dtype)
-        return masks, line.unfold(1, longest, 1).flip(1).contiguous()
+        longest = max(size for _, size in shapes)
+        return masks, self._bias(longest, range(longest), dtype)
