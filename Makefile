@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo install test lint test-cluster bench bench-gpu fingerprints pin graph
@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile rules
 
-# Needs root, micromamba, and Debian's slurm-wlm, slurmdbd, mariadb-server, munge and python3-venv.
+# Needs root, micromamba, and Debian's slurm-wlm, slurmdbd, mariadb-server and munge.
 # It keeps conda, the envs (16 GB) and its downloads in /var/cache/speechrepro-tests, or in CLUSTER_TEST_CACHE.
 test-cluster: install
 	$(BIN)/pytest -m cluster tests/cluster

@@ -2,33 +2,33 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.11
+  - python=3.14
   - pip
   - pip:
-      - av==18.1.1
-      - chardet==7.8.0
+      - av==19.2.0
+      - chardet==7.9.0
       - filelock==4.7.0
       - numba==0.68.1
-      - numpy==2.4.6
+      - numpy==2.5.5
       - openpyxl==3.1.5
       - pandas==3.1.2
       - pyarrow==27.0.0
       - pyyaml==6.0.5
-      - scikit-learn==1.9.1
-      - scipy==1.17.1
+      - scikit-learn==1.10.0
+      - scipy==1.18.1
       - soxr==1.2.0
       - threadpoolctl==3.8.0
       - tqdm==4.70.2
       - anyascii==0.3.3
       - num2words==0.5.14
       - babel==2.19.0
-      - huggingface-hub==2.9.0
+      - huggingface-hub==2.10.0
       - jinja2==3.1.6
       - jiwer==4.0.0
       - matplotlib==3.11.2
       - opencc==1.4.2
-      - rapidfuzz==4.0.1
-      - regex==2026.12.32
+      - rapidfuzz==4.1.0
+      - regex==2027.1.8
       - requests==2.34.2
       - text2num==3.1.0
       - unicode-rbnf==2.5.2

@@ -68,8 +68,8 @@ def test_rewording_every_message_and_comment_in_core_changes_no_fingerprint(tmp_
 
 def other_pythons():
     """Those on PATH, and pyenv's."""
-    found = [shutil.which(f"python3.{minor}") for minor in range(11, 20)]
-    found += [str(file) for file in (PACKAGE.home() / ".pyenv/versions").glob("3.1[1-9]*/bin/python")]
+    found = [shutil.which(f"python3.{minor}") for minor in range(14, 20)]
+    found += [str(file) for file in (PACKAGE.home() / ".pyenv/versions").glob("3.1[4-9].*/bin/python")]
     return [python for python in filter(None, found) if subprocess.run([python, "-V"], capture_output=True).stdout]
 
 

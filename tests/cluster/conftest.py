@@ -177,9 +177,10 @@ def user(site, root, copy_project):
     DOWNLOADS.mkdir(parents=True, exist_ok=True)
     give_to_user(DOWNLOADS)
     if not (CONDA / "condabin/conda").exists():
-        as_root("micromamba", "create", "--yes", "--quiet", "--prefix", CONDA, "--channel", "conda-forge", "conda")
+        packages = ["conda", f"python={(root / '.python-version').read_text().strip()}"]
+        as_root("micromamba", "create", "--yes", "--quiet", "--prefix", CONDA, "--channel", "conda-forge", *packages)
     if not (LAUNCHER / "bin/pip").exists():
-        as_root("/usr/bin/python3", "-m", "venv", LAUNCHER)
+        as_root(CONDA / "bin/python", "-m", "venv", LAUNCHER)
     installed = copy_project(site / "installed")
     for name in ("pyproject.toml", "hatch_build.py", "README.md"):
         shutil.copy(root / name, installed)

@@ -73,7 +73,7 @@ def test_the_tables_equal_an_undisturbed_runs(disturbed):
     for name in (*TABLES, "transcription_provenance"):
         expected, found = disturbed.calm.table(name), disturbed.project.table(name)
         pd.testing.assert_frame_equal(expected, found, rtol=0, atol=1e-6, obj=name)
-    assert "torch,2.10" in (disturbed.project.results / "tables/provenance.csv").read_text()
+    assert "torch,2.16" in (disturbed.project.results / "tables/provenance.csv").read_text()
 
 
 def test_the_jobs_that_outlived_snakemake_keep_their_work(disturbed):

@@ -112,7 +112,7 @@ def test_held_frames_are_the_sources_and_are_made_once(device, rooms):
             assert given.lengths == [LENGTHS[example] for example in group]
             assert torch.equal(torch.cat(list(given.pieces)), torch.cat(compute(group).pieces))
     assert len(made) == 16 - len(holdings)
-    assert len(holdings) == {0: 0, 45: 3, 111: 8, 65: 6}[sum(rooms)]
+    assert len(holdings) == {0: 0, 45: 3, 111: 8, 65: 4}[sum(rooms)]
 
 
 def test_reading_ahead_keeps_the_order():

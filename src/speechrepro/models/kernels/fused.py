@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sysconfig
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,16 +21,17 @@ QUERIES, KEYS = 128, 64  # in a tile of attention
 
 @cache
 def has_fused(device: torch.device) -> bool:
-    """Triton needs an Ampere card or a later one, and a C compiler for its launcher."""
+    """Triton needs an Ampere card or a later one, and a C compiler and Python's headers for its launcher."""
     if device.type != "cuda":
         return device.type == "meta"
-    can_build = find_spec("triton") and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
-    return bool(can_build) and torch.cuda.get_device_capability(device)[0] >= 8
+    can_build = shutil.which(os.environ.get("CC", "gcc")) and Path(sysconfig.get_path("include"), "Python.h").exists()
+    return bool(can_build and find_spec("triton")) and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 @cache
 def fused(name: str, device: torch.device) -> Any:
     if device.type != "meta":
+        os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # today's default, which Triton is about to change
         from speechrepro.models.kernels import tiled
 
         return getattr(tiled, name)
