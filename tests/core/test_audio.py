@@ -169,6 +169,15 @@ def cut(content):
 
 
 PICTURE = np.random.default_rng(0).bytes(60_000)
+
+
+def encoded_with_title(title):
+    text = title + bytes(2 - len(title) % 2)
+    info = b"INFOINAM" + len(text).to_bytes(4, "little") + text
+    body = WAV[8:] + b"LIST" + len(info).to_bytes(4, "little") + info
+    return b"RIFF" + len(body).to_bytes(4, "little") + body
+
+
 ID3V1 = b"TAG" + b"title".ljust(125, b"\0")
 MP3, BARE_MP3 = encoded("mp3", "libmp3lame"), encoded("mp3", "libmp3lame", write_xing="0")
 WAV, FLAC, OPUS = encoded("wav", "pcm_s16le"), encoded("flac", "flac"), encoded("ogg", "libopus")
@@ -188,6 +197,7 @@ ORDINARY = {
     "mp3 trimmed and then tagged": BARE_MP3[:-50] + ID3V1,
     "wav with `data` in a comment": WAV,
     "wav with notes after the sound": WAV + b"id3 " + len(PICTURE).to_bytes(4, "little") + PICTURE,
+    "wav with a title in Latin-1": encoded_with_title(b"Sole\xe1"),
     "wav with a tag": WAV + id3(PICTURE),
     "wav padded with zeros": WAV + bytes(30_000),
     "wav from a pipe": encoded("wav", "pcm_s16le", file=Pipe()),

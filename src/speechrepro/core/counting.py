@@ -40,7 +40,7 @@ class Counted(TorchDispatchMode):
     """
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.by_name: Counter[str] = Counter()
         self.bytes = self.flops = 0
         self._waits: Counter[str] = Counter()
@@ -57,13 +57,13 @@ class Counted(TorchDispatchMode):
         return sum(self._waits[device] for device in self._devices - {"cpu"} or {"cpu"})
 
     def __enter__(self) -> "Counted":
-        self._calls.__enter__()  # type: ignore[no-untyped-call]
-        super().__enter__()  # type: ignore[no-untyped-call]
+        self._calls.__enter__()
+        super().__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)  # type: ignore[no-untyped-call]
-        self._calls.__exit__(*error)  # type: ignore[no-untyped-call]
+        super().__exit__(*error)
+        self._calls.__exit__(*error)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}

@@ -74,7 +74,7 @@ class Journal:
     def by_state(self) -> dict[str, list[Entry]]:
         """A job is blocked if it needs one that has failed."""
         found: dict[str, list[Entry]] = {state: [] for state in STATES}
-        lost = set()
+        lost: set[str] = set()
         for entry in self.in_order():
             state = BLOCKED if entry.state == LEFT and lost.intersection(entry.reads) else entry.state
             found[state].append(entry)
@@ -102,7 +102,8 @@ class Journal:
         for entry in (entry for entry in states[DONE] if entry.took is not None):
             by_stage[entry.stage].append(entry)
         paces = {stage: _pace(entries) for stage, entries in by_stage.items()}
-        waiting, ends, work = {entry.key for state in (RUNNING, QUEUED, LEFT) for entry in states[state]}, {}, 0.0
+        waiting, work = {entry.key for state in (RUNNING, QUEUED, LEFT) for entry in states[state]}, 0.0
+        ends: dict[str, float] = {}
         for entry in (entry for entry in self.in_order() if entry.key in waiting):
             seconds = (entry.seconds + START_SECONDS) * paces.get(entry.stage, 1)
             if entry.state == RUNNING:

@@ -91,7 +91,7 @@ def make_batch(
     references, places = np.unique(queries.references, return_inverse=True)
     pools, events = [utterances.candidates_of(reference) for reference in references], _events(utterances)
     sizes = np.array([len(pool) for pool in pools], np.intp)
-    conditions = Conditions.blank(len(references) * len(events), sizes.max(initial=1))
+    conditions = Conditions.blank(len(references) * len(events), int(sizes.max(initial=1)))
     conditions.channel[1:] = [CHANNELS[event] for _, _, event in events] * len(references)
     for place, (reference, pool) in enumerate(zip(references, pools, strict=True)):
         first, scores = 1 + place * len(events), utterances.scores(reference, pool)

@@ -153,7 +153,7 @@ def _seconds_without_size(path: Path, kind: str) -> float:
     with path.open("rb") as named, _Endless(named.fileno(), closefd=False) as file:
         source = SimpleNamespace(read=file.read) if kind == "asf" else file  # ASF trusts its header only in a stream
         try:
-            with av.open(source, "r", kind, metadata_errors="ignore") as container:
+            with av.open(source, "r", kind) as container:
                 return (container.duration or 0) / av.time_base
         except av.FFmpegError:
             return 0

@@ -29,7 +29,7 @@ def open_track(path: PathLike) -> Iterator[tuple[av.container.InputContainer, av
         with (
             Path(path).open("rb") as named,
             open(named.fileno(), "rb", closefd=False) as file,
-            av.open(file, "r", options={"format_whitelist": FORMATS}, metadata_errors="ignore") as container,
+            av.open(file, "r", options={"format_whitelist": FORMATS}) as container,
         ):
             if not container.streams.audio:
                 raise InputError(f"{path}: has no audio track")

@@ -102,8 +102,9 @@ class Block:
         self._qkv = kernels.linear(lambda: _attention_inputs(modules, gating))
         self._up = kernels.linear(lambda: (modules.up.weight, modules.up.bias))
         self._out, self._down = kernels.branch_end(modules.out), kernels.branch_end(modules.down)
-        norms, none = (modules.first_norm, modules.second_norm), (None, None)
-        self._before, self._after = (norms, none) if norm_first else (none, norms)
+        norms = modules.first_norm, modules.second_norm
+        self._before = norms if norm_first else (None, None)
+        self._after = (None, None) if norm_first else norms
         self._gate_terms = None if gating is None else kernels.lazy(lambda use: _gate_terms(gating, use.dtype))
 
     def __call__(self, stream: Residual, attention: Attention, run: Precision, out: torch.Tensor) -> Residual:

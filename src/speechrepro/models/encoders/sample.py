@@ -25,7 +25,8 @@ def _babble(draw: np.random.RandomState, syllables: int, pitch: float) -> np.nda
     sounds = []
     for _ in range(syllables):
         hiss = draw.standard_normal(draw.randint(400, 1400))
-        cycles = np.cumsum(np.linspace(*(pitch * draw.uniform(0.85, 1.2, 2)), draw.randint(1800, 3200))) / SAMPLE_RATE
+        start, end = pitch * draw.uniform(0.85, 1.2, 2)
+        cycles = np.cumsum(np.linspace(start, end, draw.randint(1800, 3200))) / SAMPLE_RATE
         sounds.append(0.1 * _resonate(hiss, [draw.uniform(2500, 6500)], 1500))
         sounds.append(draw.uniform(0.4, 0.95) * _resonate(cycles % 1 - 0.5, VOWELS[draw.randint(len(VOWELS))], 100))
     return np.concatenate(sounds)

@@ -73,7 +73,8 @@ class Attention:
                 # The fused kernels take only a mask whose rows are contiguous.
                 out = qkv.new_empty(len(group), *own.shape)
                 mask = torch.mul(gate, own, out=out) if mask is None else torch.addcmul(mask, gate, own, out=out)
-            mixed = functional.scaled_dot_product_attention(*group.permute(2, 0, 3, 1, 4), attn_mask=mask)
+            query, key, value = group.permute(2, 0, 3, 1, 4)
+            mixed = functional.scaled_dot_product_attention(query, key, value, mask)
             outputs.append(mixed.transpose(1, 2).flatten(0, 1))
         mixed, back = torch.cat(outputs).flatten(1), self._padding.back
         return mixed if back is None else mixed.index_select(0, back)

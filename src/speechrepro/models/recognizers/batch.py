@@ -160,7 +160,8 @@ class Batch:
         spans: dict[int, list[int]] = {}
         for slot in sorted(requests):
             spans.setdefault(slot // self.sizes.group, []).append(slot)
-        groups, rows, temperatures, places = [], [], [], {}
+        groups, temperatures, places = [], [], {}
+        rows: list[tuple[int, ...]] = []
         for span in spans.values():
             slots, first = Slots(range(span[0], span[-1] + 1), self.device), len(rows)
             for slot in slots.numbers:
@@ -180,7 +181,8 @@ class Batch:
 
     def _rows(self, slot: int, request: Write) -> list[tuple[int, ...]]:
         """For the last token and each drafted one: its slot, position and number, and what the rules need to know."""
-        text, latest, rows = [*request.written, *request.drafted], max(request.written, default=0), []
+        text, latest = [*request.written, *request.drafted], max(request.written, default=0)
+        rows: list[tuple[int, ...]] = []
         for count in range(len(request.written), len(text) + 1):
             last = text[max(0, count - 2) : count]
             position, token = len(request.opening) + count - 1, (last or request.opening)[-1]

@@ -4,6 +4,7 @@ This needs no download, and does not import openai-whisper.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +28,8 @@ def random_whisper(
     `changes` replace settings of its config.json. The weights are drawn on `device`, alike at each call. Such a model
     is always in doubt and never ends its text, so each temperature writes all 224 tokens for each window.
     """
-    config = guess_settings(name, is_whisper=True) | FIXED | {"num_mel_bins": 80, "max_target_positions": 448}
+    config: dict[str, Any] = {**guess_settings(name, is_whisper=True), **FIXED}
+    config |= {"num_mel_bins": 80, "max_target_positions": 448}
     config |= {"num_mel_bins": LARGE_V3_BANDS, "vocab_size": WITH_CANTONESE} if "v3" in name else {}
     config |= changes
     for part in PARTS:

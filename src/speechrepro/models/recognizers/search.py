@@ -6,7 +6,7 @@ It is a generator that yields what it needs of the device and is sent the answer
 from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from whisper.audio import N_FRAMES, pad_or_trim
@@ -18,8 +18,7 @@ from speechrepro.models.recognizers.checkpoint import Dimensions
 from speechrepro.models.recognizers.tokenizer import load_tokenizer
 from speechrepro.models.recognizers.vocabulary import ENGLISH_ONLY
 
-Result = TypeVar("Result")
-Requests = Generator[Listen | Write, Any, Result]
+type Requests[Result] = Generator[Listen | Write, Any, Result]
 
 FRAMES_PER_TIMESTAMP = 2
 # An attempt is dropped once it is this many times as repetitive as a finished one may be.
