@@ -5,7 +5,7 @@ from harness import note  # isort: skip
 from functools import partial
 
 import onnxruntime
-import piper
+import piper_tts
 from speechglue_inputs import VOICE, seconds, sentences, voice
 
 from speechrepro.core.audio import resample
@@ -29,8 +29,8 @@ model = voice()
 path = next(model.folder.rglob(f"{VOICE}.onnx"))
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
-plain = piper.PiperVoice(
-    onnxruntime.InferenceSession(path, options), piper.PiperConfig.from_dict(read_json(f"{path}.json"))
+plain = piper_tts.PiperVoice(
+    onnxruntime.InferenceSession(path, options), piper_tts.PiperConfig.from_dict(read_json(f"{path}.json"))
 )
 speakers = partial(speak_plainly, plain), load_voice(model, "cpu", 1).speak
 # In turns, so that both meet the same load on the machine. The first sentence warms up.

@@ -2,7 +2,7 @@ import shutil
 import subprocess
 
 import pytest
-from piper.phonemize_espeak import EspeakPhonemizer
+from piper_tts.phonemize_espeak import EspeakPhonemizer
 
 from speechrepro.core.errors import InputError
 from speechrepro.models.voices.espeak import to_ipa

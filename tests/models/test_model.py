@@ -15,7 +15,8 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.files import write_json
 from speechrepro.core.fingerprint import PACKAGE, Source
 from speechrepro.core.jobs import key_of
-from speechrepro.models.encoders import ENCODERS, FBANK, arithmetic, check_layer, find_encoder, load_encoder
+from speechrepro.models.encoders import ENCODERS, check_layer, find_encoder, load_encoder
+from speechrepro.models.encoders.precision import narrowest
 from speechrepro.models.kernels.integer import Int16Dense
 from speechrepro.models.recognizers import RECOGNIZERS, find_recognizer
 from speechrepro.models.voices import VOICES
@@ -111,12 +112,10 @@ def test_weights_that_would_not_be_hashed_are_refused(tmp_path, inputs, shard):
         find_encoder(str(folder), inputs)
 
 
-def test_the_arithmetic_is_known_without_the_weights(inputs):
-    auto, exact = (find_encoder("a/hubert", inputs, precision=precision) for precision in ("auto", "float32"))
-    assert [arithmetic(auto, device, Int16Dense) for device in (CPU, CUDA)] == ["int16", "float16"]
-    assert arithmetic(auto, CPU) == arithmetic(find_encoder("a/whisper", inputs), CPU, Int16Dense) == "float32"
-    for model in (exact, FBANK, find_encoder("speechbrain/ecapa", inputs)):
-        assert {arithmetic(model, device, Int16Dense) for device in (CPU, CUDA)} == {"float32"}
+def test_auto_is_the_quickest_arithmetic_of_each_device():
+    assert [narrowest("auto", device, Int16Dense).name for device in (CPU, CUDA)] == ["int16", "float16"]
+    assert narrowest("auto", CPU).name == "float32"
+    assert {narrowest("float32", device, Int16Dense).name for device in (CPU, CUDA)} == {"float32"}
 
 
 def test_planning_loads_no_torch_and_encoding_no_numba(tmp_path):

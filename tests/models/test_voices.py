@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
-import piper
+import piper_tts
 import pytest
 
 from speechrepro.core.audio import resample
@@ -39,8 +39,8 @@ def test_a_sentence_sounds_the_same_whatever_came_before(find, voice):
 def test_without_noise_the_voice_sounds_as_piper_does(find, voice, monkeypatch):
     monkeypatch.setattr(voice._config, "noise_scale", 0)
     monkeypatch.setattr(voice._config, "noise_w_scale", 0)
-    plain = piper.PiperVoice.load(next(find().folder.rglob(f"{NAME}.onnx")))
-    chunks = plain.synthesize("It rains. We stay in.", piper.SynthesisConfig(noise_scale=0, noise_w_scale=0))
+    plain = piper_tts.PiperVoice.load(next(find().folder.rglob(f"{NAME}.onnx")))
+    chunks = plain.synthesize("It rains. We stay in.", piper_tts.SynthesisConfig(noise_scale=0, noise_w_scale=0))
     expected = resample(np.concatenate([chunk.audio_float_array for chunk in chunks]), 22_050).clip(-1, 1)
     np.testing.assert_allclose(voice.speak("it rains. we stay in."), expected, atol=1e-4)
 

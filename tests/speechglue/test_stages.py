@@ -73,5 +73,5 @@ def test_pool(lab, stsb, golden, monkeypatch):
         """The same on every CPU: a fit to ten rows would magnify an encoder's last bits."""
         return [torch.from_numpy(np.resize(wave, (2, 50, 3))) for wave in waves]
 
-    monkeypatch.setattr(frames, "load_encoder", lambda *_, **__: SimpleNamespace(encode=encode))
+    monkeypatch.setattr(frames, "load_encoder", lambda *_, **__: SimpleNamespace(encode=encode, arithmetic="float32"))
     golden(plan.POOL, read_arrays(lab.make(stsb["pooled"]["stsb/mine"]) / "pooled.npz")["predictions"])

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # Module, and the package that it comes from.
 PACKAGES = {name: name for name in ("av", "jiwer", "numba", "numpy", "onnxruntime", "pandas", "scipy", "speechbrain")}
 PACKAGES |= {"torch": "torch", "transformers": "transformers", "whisper": "openai-whisper"}
-PACKAGES |= {"piper": "piper-tts", "sklearn": "scikit-learn", "TTS": "coqui-tts"}
+PACKAGES |= {"piper_tts": "piper-tts", "sklearn": "scikit-learn", "TTS": "coqui-tts"}
 # Whose sizes and kernels each type of device takes. A test sets "cpu" to "cuda" to run a GPU's code on the CPU.
 SIZED_AS = {"cpu": "cpu", "cuda": "cuda", "meta": "cuda"}
 

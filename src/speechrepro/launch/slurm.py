@@ -65,7 +65,7 @@ class Slurm:
         self._check, executor.check_active_jobs = executor.check_active_jobs, self._check_active_jobs
         self._plugin: Any = sys.modules[type(executor).__module__]
         self._query = self._plugin.query_job_status
-        self._plugin.query_job_status = self._query_states
+        setattr(self._plugin, "query_job_status", self._query_states)  # noqa: B010
 
     def take_over(self, logs: dict[str, Path]) -> tuple[Collection[str], int]:
         """Keep the running jobs of a run that was killed, if their keys are among `logs`. Cancel its other jobs.

@@ -39,7 +39,7 @@ NEAREST_SOUND |= {"β": "b", "ð": "d", "ɣ": "ɡ", "x": "h", "r": "ɹ", "ɾ": "
 
 def in_english_sounds(verse: str) -> str:
     """A Spanish verse as Piper's [[phonemes]]."""
-    from piper.phonemize_espeak import EspeakPhonemizer  # planning and scoring run without Piper
+    from piper_tts.phonemize_espeak import EspeakPhonemizer  # planning and scoring run without Piper
 
     sounds = "".join(sound for sentence in EspeakPhonemizer().phonemize("es-419", verse) for sound in sentence)
     return f"[[{re.sub('|'.join(NEAREST_SOUND), lambda sound: NEAREST_SOUND[sound[0]], sounds)}]]"

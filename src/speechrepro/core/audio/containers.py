@@ -48,7 +48,7 @@ def whole_seconds(path: Path) -> float:
         found = _mp3_contents(packets, track) if kind == "mp3" else _decoded_contents(container, track)
         if found.last is None or found.seconds == 0:
             raise InputError(f"{path}: holds no sound, or is cut off before it")
-        if kind in ("wav", "aiff", "au") and _sound_follows(path, found.last, track.bit_rate or 0):
+        if kind in ("wav", "aiff", "au") and _sound_follows(path, found.last, track.cctx.bit_rate or 0):
             raise InputError(f"{path}: goes on after the {found.seconds:.1f} s that its header gives; export it again")
         if found.lost > MOST_LOST_SECONDS:
             raise InputError(f"{path}: damaged, with about {found.lost:.1f} s unreadable; copy or export it again")
@@ -105,7 +105,7 @@ def _decoded_contents(container: av.container.InputContainer, track: av.AudioStr
 
 def _ends_early(path: Path, track: av.AudioStream, found: Contents) -> bool:
     kind, last = track.container.format.name, bytes(found.last or b"")
-    if kind == "mpeg" and track.codec_context.name.startswith("mp"):
+    if kind == "mpeg" and track.cctx.name.startswith("mp"):
         return _is_part_of_a_frame(last, track)
     if kind in NO_LENGTH:
         return found.ends_broken or (kind == "mpegts" and all(path.stat().st_size % size for size in (188, 192, 204)))
@@ -137,7 +137,7 @@ def _declared_seconds(path: Path, track: av.AudioStream, found: Contents) -> flo
         seconds = max(float(each.frames % UNKNOWN_FRAMES * (each.time_base or 0)) for each in container.streams)
     elif kind in ("wav", "au", "aiff", "asf"):
         seconds = _seconds_without_size(path, kind)
-        if any(abs(seconds * (track.bit_rate or 0) / 8 / size - 1) < NEAR for size in UNKNOWN_SIZES):
+        if any(abs(seconds * (track.cctx.bit_rate or 0) / 8 / size - 1) < NEAR for size in UNKNOWN_SIZES):
             return 0
     elif kind not in LENGTH_OF_LONGEST_TRACK and track.duration:
         seconds = float(track.duration * (track.time_base or 0))
@@ -166,7 +166,7 @@ def _end_of_any_track(path: Path) -> float:
 
 
 def _is_part_of_a_frame(data: bytes, track: av.AudioStream) -> bool:
-    decoder = cast(av.AudioCodecContext, av.CodecContext.create(track.codec_context.name, "r"))
+    decoder = cast(av.AudioCodecContext, av.CodecContext.create(track.cctx.name, "r"))
     decoder.bit_rate = 0  # so that it takes this frame's
     try:
         frame = decoder.decode(av.Packet(data))[0]

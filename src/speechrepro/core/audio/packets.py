@@ -34,7 +34,7 @@ def open_track(path: PathLike) -> Iterator[tuple[av.container.InputContainer, av
             if not container.streams.audio:
                 raise InputError(f"{path}: has no audio track")
             track = max(container.streams.audio, key=lambda each: av.stream.Disposition.default in each.disposition)
-            if track.codec_context is None:
+            if track.cctx is None:
                 raise InputError(f"{path}: its audio is in a codec that cannot be read; export it as WAV or FLAC")
             yield container, track
     except (av.FFmpegError, OSError) as error:

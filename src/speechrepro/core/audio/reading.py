@@ -87,8 +87,8 @@ def _measure(path: Path) -> float:
     seconds = whole_seconds(path)
     _refuse_too_long(path, seconds)
     with open_track(path) as (container, track):
-        has_floats, tracks = track.codec_context.name.startswith(("pcm_f", "wavpack")), len(container.streams.audio)
-        is_unusual = has_floats or tracks > 1 or track.codec_context.channels > 2
+        has_floats, tracks = track.cctx.name.startswith(("pcm_f", "wavpack")), len(container.streams.audio)
+        is_unusual = has_floats or tracks > 1 or track.cctx.channels > 2
     if is_unusual and not read_audio(path).any() and tracks > 1:
         raise InputError(f"{path}: the default one of its {tracks} audio tracks is silent; export the right one alone")
     return seconds

@@ -9,8 +9,8 @@ import os
 import re
 from functools import cache
 
-from piper import espeakbridge
-from piper.phonemize_espeak import ESPEAK_DATA_DIR
+from piper_tts import espeakbridge
+from piper_tts.phonemize_espeak import ESPEAK_DATA_DIR
 
 from speechrepro.core.errors import InputError
 

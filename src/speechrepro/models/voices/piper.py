@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-import piper
+import piper_tts
 from onnx import helper, numpy_helper
 
 from speechrepro.core.audio import resample
@@ -32,7 +32,7 @@ class PiperVoice:
 
     def __init__(self, model: Model, device_setting: str, threads: int) -> None:
         path, settings = weights_and_settings(model, _downloaded_files)
-        self._config = piper.PiperConfig.from_dict(read_json(settings))
+        self._config = piper_tts.PiperConfig.from_dict(read_json(settings))
         self._config.espeak_voice = model.options.get("language") or self._config.espeak_voice
         self._length_scale = model.options.get("length_scale") or self._config.length_scale
         network = onnx.load(path, load_external_data=False)
@@ -43,7 +43,7 @@ class PiperVoice:
         options.intra_op_num_threads = threads
         options.enable_mem_pattern = False  # Every sentence has its own shapes, so no pattern is ever reused.
         self._session = onnxruntime.InferenceSession(network.SerializeToString(), options, ["CPUExecutionProvider"])
-        self._reader = piper.PiperVoice(self._session, self._config)
+        self._reader = piper_tts.PiperVoice(self._session, self._config)
 
     def phonemes(self, text: str) -> list[int]:
         ids = self._config.phoneme_id_map
