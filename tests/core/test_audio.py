@@ -47,7 +47,7 @@ def save_tone(path, container, codec, rate, layout):
     frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
     frame.sample_rate, frame.pts = rate, 0
     with av.open(str(path), "w", format=container) as file:
-        stream = file.add_stream(codec, rate, layout=layout)
+        stream = file.add_stream(codec, rate, layout=layout, **({"format": "fltp"} if "mp3" in codec else {}))
         file.mux([*stream.encode(frame), *stream.encode()])
     return path
 
@@ -68,7 +68,7 @@ def test_any_format_under_any_name_gives_the_same_sound(tmp_path, form, name):
 @pytest.mark.parametrize("form", FORMS, ids=str)
 def test_a_cut_off_file_is_refused(tmp_path, form):
     file = save_tone(tmp_path / "song", *form)
-    file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
+    file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3 + 20])
     assert "cut off" in problem(file)
 
 

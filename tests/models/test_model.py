@@ -140,7 +140,7 @@ assert "numba" not in sys.modules
         ("kernels/integer.py", "min=1e-8", "min=1e-7", {"fast"}),
         ("kernels/vnni.py", "32_000, 65_000", "31_000, 65_000", {"fastest_dense"}),
         ("encoders/exhubert.py", "48_000", "64_000", {"exhubert"}),
-        ("encoders/wav2vec.py", "1e-7", "1e-6", {"wav2vec", "exhubert"}),
+        ("encoders/frontend.py", "1e-7", "1e-6", {"wav2vec", "exhubert"}),
         ("encoders/__init__.py", "default=768", "default=512", set()),
         ("voices/coqui.py", "eval=True", "eval=False", {"coqui"}),
         ("voices/__init__.py", "cpu_speed=15", "cpu_speed=16", set()),

@@ -17,6 +17,7 @@ from speechrepro.models.encoders import FBANK
 from speechrepro.models.encoders.batching import Packed
 from speechrepro.speechglue import cache, frames, placement, training
 from speechrepro.speechglue.examples import Examples
+from speechrepro.speechglue.plan import _TaskPlan
 from speechrepro.speechglue.probe import Probe
 from speechrepro.speechglue.synthesis import BURST, Speech
 
@@ -111,7 +112,7 @@ def test_a_chain_never_mixes_arithmetics(lab, job, monkeypatch, capsys):
     lab.settings |= {"cache": {"budget_gb": 0}, "precision": "float32"}
     chain = job("probes").in_sequence(2)
     with monkeypatch.context() as another_node:
-        another_node.setattr(frames, "arithmetic", lambda *_: "int16")
+        another_node.setattr(frames.EncodedFrames, "arithmetic", "int16")
         lab.make(chain.inputs["earlier"])
     assert train(lab, chain)["arithmetic"] == "float32"
     assert "from step 0 to step 9" in capsys.readouterr().out
@@ -228,6 +229,26 @@ def test_a_gpu_takes_frames_from_the_quickest_place_and_trains_the_same_probe(la
         assert fewest <= len(made[-1].holdings) <= most
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("kind", ["speech", "text", "fbank", "phonemes"])
+def test_a_real_gpus_jobs_train_the_cpus_probe_wherever_the_frames_are(lab, job, models, monkeypatch, kind):
+    lab.settings["systems"]["mine"] = {"kind": kind} | ({"model": models[kind]} if kind in models else {})
+    lab.settings["precision"] = "float32"
+    on_cpu = train(lab, job("probes"))
+    shutil.rmtree(lab.folder / "scratch", ignore_errors=True)
+    lab.config["device"] = "cuda"
+    monkeypatch.setattr(_TaskPlan, "wants_cache", lambda _, system: system.has_layers)
+    monkeypatch.setattr(placement, "SMALLEST_PINNED_BYTES", 1024)
+    monkeypatch.setattr(placement, "spare_host_bytes", lambda _: 2 * placement.HOST_RESERVE_BYTES)
+    for budget, room in ((500, None), (0, None), (0, 12_000), (0, 0)):
+        lab.settings["cache"] = {"budget_gb": budget}
+        if room is not None:
+            monkeypatch.setattr(placement, "spare_device_bytes", lambda _, room=room: room)
+        on_gpu = train_afresh(lab, job("probes"))
+        assert on_gpu["devices"].tolist() == ["cuda"]
+        assert_same(on_cpu, on_gpu, 2e-3)
+
+
 def test_a_gpu_does_not_have_speech_remade_for_a_probe_that_has_its_cache(lab, job):
     lab.config["device"] = "auto"
     lab.make(job("probes", "frames"))
@@ -244,7 +265,7 @@ def test_an_overflow_is_redone_with_checks_and_damaged_weights_stop_the_job(lab,
     class Overflowing:
         def __init__(self, *arguments, **options):
             self.sound, self.calls = load(*arguments, **options), 0
-            self.layers, self.width = self.sound.layers, self.sound.width
+            self.layers, self.width, self.arithmetic = self.sound.layers, self.sound.width, self.sound.arithmetic
 
         def encode_packed(self, waves):
             packed, self.calls = self.sound.encode_packed(waves), self.calls + 1

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from speechrepro.models.weights import weight_files
 from speechrepro.report.results import Results
 from speechrepro.transcription import decoding
 from speechrepro.transcription.report import section
+from speechrepro.transcription.text import SHIPPED_SPELLINGS
 
 SCORE = {"transcription_score": 1}
 BOTH = {"transcription_decode": 1, **SCORE}
@@ -97,6 +100,19 @@ def test_sampling_is_seeded_by_the_audio_and_the_condition(lab, recognizer):
     assert run(lab)["hypothesis"][0] == ""
     start = file_sha256(lab.folder / "1.wav")[:32]
     assert {f"{start}-original", f"{start}-white_noise-5"} < set(recognizer.keys)
+
+
+def test_a_run_scores_by_the_sheet_and_lists_that_it_started_with(lab):
+    words, spellings = lab.folder / "words.txt", lab.folder / "spellings.csv"
+    words.write_text("olé\n")
+    spellings.write_bytes(SHIPPED_SPELLINGS.read_bytes())
+    lab.study |= {"word_list": str(words), "spellings": str(spellings)}
+    planned = lab.plan("transcription").tables
+    expected = (lab.make(planned) / "tables/recordings.csv").read_text()
+    shutil.rmtree(lab.results / "store")
+    for file in (words, spellings, Path(lab.study["sheet"])):
+        file.write_text('half an edit,"')
+    assert (lab.make(planned) / "tables/recordings.csv").read_text() == expected
 
 
 def test_a_lyric_an_annotation_a_name_or_an_order_redoes_only_scores(lab):

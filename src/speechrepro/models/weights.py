@@ -1,11 +1,13 @@
 """A folder's files of weights: the names and shapes in them, which a plan reads without torch, and the tensors."""
 
+import os
 import pickle
 import re
 import zipfile
 from collections import OrderedDict
 from pathlib import Path
-from typing import IO, Any
+from string import ascii_lowercase
+from typing import IO, Any, NamedTuple
 
 from speechrepro.core.errors import InputError
 from speechrepro.models.model import read_settings
@@ -24,7 +26,8 @@ RENAMES = (
     (r"\.weight_v$", ".parametrizations.weight.original1"),
 )
 UNPICKLING_ERRORS = (pickle.PickleError, AttributeError, EOFError, LookupError, TypeError, ValueError)
-STORAGE_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
+STORAGE_TYPES = {"Double": "float64", "Float": "float32", "Half": "float16", "BFloat16": "bfloat16", "Long": "int64"}
+STORAGE_TYPES |= {"Int": "int32", "Short": "int16", "Char": "int8"}
 
 
 def named_weights(folder: Path) -> list[Path]:
@@ -52,17 +55,27 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def read_weights(files: list[Path]) -> dict[str, Any]:
-    """Every tensor, memory-mapped, in the precision that it was saved in."""
+    """Every tensor, memory-mapped if its format allows, in the precision that it was saved in."""
+    return _renamed({name: tensor for file in files for name, tensor in read_tensors(file).items()})
+
+
+def read_tensors(file: Path) -> dict[str, Any]:
     import torch
     from safetensors.torch import load_file
 
-    weights: dict[str, Any] = {}
-    for file in files:
-        if file.suffix == ".safetensors":
-            weights |= load_file(file)
-        else:  # only torch's newer format can be mapped
-            weights |= torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
-    return _renamed(weights)
+    if file.suffix == ".safetensors":
+        return load_file(file)
+    with file.open("rb") as opened:
+        if opened.peek(2).startswith(b"PK"):
+            return dict(torch.load(file, "cpu", weights_only=True, mmap=True))
+        # Many published checkpoints have the older format, which torch now reads only by running the file's code.
+        saved, places = _older_format(opened)
+    content, storages = torch.from_file(str(file), size=file.stat().st_size, dtype=torch.uint8), {}
+    for storage, place in places.items():  # a copy, since the file aligns nothing
+        storages[storage] = content[place : place + storage.nbytes].clone().view(getattr(torch, storage.dtype))
+    return {
+        name: storages[each.storage].as_strided(each.shape, each.strides, each.offset) for name, each in saved.items()
+    }
 
 
 def read_shapes(files: list[Path]) -> Shapes:
@@ -97,38 +110,72 @@ def _renamed(saved: dict[str, Any]) -> dict[str, Any]:
     return saved
 
 
-class _ShapeReader(pickle.Unpickler):
-    """Reads what torch.save wrote, with a shape in place of each tensor. It imports nothing that the file names."""
+class _Storage(NamedTuple):
+    key: str
+    dtype: str
+    values: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.values * int(self.dtype.lstrip(ascii_lowercase)) // 8
+
+
+class _Tensor(NamedTuple):
+    storage: _Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class _Reader(pickle.Unpickler):
+    """Reads what torch.save wrote, with a `_Tensor` in place of each. It imports nothing that the file names."""
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="utf-8")
-        self.storage_bytes: dict[str, int] = {}
+        self.storages: dict[str, _Storage] = {}
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
         if module == "torch._utils" and name.startswith("_rebuild_tensor"):
-            return lambda storage, offset, shape, *_: tuple(shape)
+            return lambda storage, offset, shape, strides, *_: _Tensor(storage, offset, tuple(shape), tuple(strides))
         if module == "torch._utils" and name.startswith("_rebuild_parameter"):
-            return lambda shape, *_: shape
+            return lambda tensor, *_: tensor
         if module in ("torch", "torch.storage"):
             return name
         raise pickle.UnpicklingError(f"it holds a {module}.{name}, where a state_dict() holds only tensors")
 
-    def persistent_load(self, storage: Any) -> None:
+    def persistent_load(self, storage: Any) -> _Storage:
         _, kind, key, _, count, *_ = storage
-        self.storage_bytes[key] = 8 + count * STORAGE_BYTES.get(str(kind).removesuffix("Storage"), 1)
+        dtype = STORAGE_TYPES.get(str(kind).removesuffix("Storage"), "uint8")
+        return self.storages.setdefault(key, _Storage(key, dtype, count))
+
+
+def _tensors_in(saved: Any) -> dict[str, _Tensor]:
+    if not (tensors := {name: each for name, each in dict(saved).items() if isinstance(each, _Tensor)}):
+        raise ValueError("it is not a state_dict()")
+    return tensors
+
+
+def _older_format(file: IO[bytes]) -> tuple[dict[str, _Tensor], dict[_Storage, int]]:
+    """Its tensors, and where each storage starts.
+
+    It has three pickles about the writer, the tensors, their storages' order, and then each one's count and bytes.
+    """
+    *_, (saved, reader), (order, _) = [((each := _Reader(file)).load(), each) for _ in range(5)]
+    places, end = {}, file.tell()
+    for storage in (reader.storages[key] for key in order):
+        places[storage], end = end + 8, end + 8 + storage.nbytes
+    if end > file.seek(0, os.SEEK_END):
+        raise EOFError("its last tensors are missing")
+    return _tensors_in(saved), places
 
 
 def _pickled_shapes(file: Path) -> Shapes:
     with file.open("rb") as opened:
         if opened.peek(2).startswith(b"PK"):
             with zipfile.ZipFile(opened) as archive:
-                saved = _ShapeReader(archive.open(f"{archive.namelist()[0].partition('/')[0]}/data.pkl")).load()
-        else:  # torch's older format: three pickles about the writer, the tensors, their order, and then their bytes
-            *_, (saved, reader), _ = [((each := _ShapeReader(opened)).load(), each) for _ in range(5)]
-            if opened.tell() + sum(reader.storage_bytes.values()) > file.stat().st_size:
-                raise EOFError("its last tensors are missing")
-    if not (shapes := {name: shape for name, shape in dict(saved).items() if isinstance(shape, tuple)}):
-        raise ValueError("it is not a state_dict()")
-    return shapes
+                saved = _tensors_in(_Reader(archive.open(f"{archive.namelist()[0].partition('/')[0]}/data.pkl")).load())
+        else:
+            saved, _ = _older_format(opened)
+    return {name: tensor.shape for name, tensor in saved.items()}

@@ -16,7 +16,7 @@ from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Input
 from speechrepro.core.node import sized_as, to_device
 from speechrepro.models.model import Model, missing_extra
-from speechrepro.models.weights import read_shapes
+from speechrepro.models.weights import read_shapes, read_tensors
 
 if TYPE_CHECKING:
     import torch
@@ -70,7 +70,6 @@ class EcapaEncoder:
         weights: Path | None = None,
     ) -> None:
         """The first three are the keyword arguments of `PARTS`."""
-        import torch
         from speechbrain.lobes.features import Fbank
         from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
         from speechbrain.processing.features import InputNormalization
@@ -83,7 +82,7 @@ class EcapaEncoder:
         self._network = ECAPA_TDNN(**sizes).eval()
         try:
             if weights:
-                self._network.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
+                self._network.load_state_dict(read_tensors(weights))
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:400]
             raise InputError(f"{weights}: these are not this ECAPA-TDNN's weights: {cause}") from error
