@@ -40,12 +40,10 @@ def write_sheet(folder, size, random):
 
 
 def write_mp3(path, seconds, random):
-    frame = av.AudioFrame.from_ndarray(random.normal(0, 0.1, (2, seconds * 44100)).astype("f4"), "fltp", "stereo")
-    frame.sample_rate, frame.pts = 44100, 0
+    frame = av.AudioFrame.from_ndarray(random.normal(0, 0.1, (2, seconds * 32000)).astype("f4"), "fltp", "stereo")
+    frame.sample_rate, frame.pts = 32000, 0
     with av.open(str(path), "w", format="mp3") as file:
-        stream = file.add_stream(
-            "libmp3lame", 44100, layout="stereo", format="fltp", options={"compression_level": "9"}
-        )
+        stream = file.add_stream("libmp3lame", 32000, layout="stereo", options={"compression_level": "9"})
         stream.cctx.bit_rate = 128_000
         file.mux([*stream.encode(frame), *stream.encode()])
     return path.read_bytes()

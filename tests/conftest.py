@@ -26,6 +26,9 @@ from speechrepro.core.worker import Work
 ROOT = Path(__file__).parents[1]
 DOWNLOADS = ROOT / "downloads"
 
+if not shutil.which("nvidia-smi"):
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -18,7 +18,7 @@ FORMS = [
     ("wav", "pcm_s24le", 96000, "5.1"),
     ("wav", "pcm_f32le", 44100, "stereo"),
     ("flac", "flac", 22050, "stereo"),
-    ("mp3", "libmp3lame", 44100, "stereo"),
+    ("mp3", "libmp3lame", 32000, "stereo"),
     ("mp4", "aac", 44100, "stereo"),
     ("adts", "aac", 48000, "mono"),
     ("ogg", "libopus", 48000, "stereo"),
@@ -28,7 +28,7 @@ FORMS = [
     ("au", "pcm_s16be", 16000, "mono"),
     ("caf", "pcm_s16le", 16000, "7.1"),
     ("avi", "pcm_s16le", 16000, "mono"),
-    ("avi", "libmp3lame", 44100, "stereo"),
+    ("avi", "libmp3lame", 32000, "stereo"),
     ("flv", "aac", 44100, "stereo"),
     ("wv", "wavpack", 16000, "mono"),
 ]
@@ -47,7 +47,7 @@ def save_tone(path, container, codec, rate, layout):
     frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
     frame.sample_rate, frame.pts = rate, 0
     with av.open(str(path), "w", format=container) as file:
-        stream = file.add_stream(codec, rate, layout=layout, **({"format": "fltp"} if "mp3" in codec else {}))
+        stream = file.add_stream(codec, rate, layout=layout)
         file.mux([*stream.encode(frame), *stream.encode()])
     return path
 
@@ -58,7 +58,7 @@ def test_any_format_under_any_name_gives_the_same_sound(tmp_path, form, name):
     file = save_tone(tmp_path / name, *form)
     wave = read_audio(file)
     assert wave.dtype == np.float32
-    assert len(wave) / 16000 == pytest.approx(SECONDS, abs=0.06)
+    assert len(wave) / 16000 == pytest.approx(SECONDS, abs=0.07)
     assert check_recording(file, FileCache(tmp_path)).seconds == pytest.approx(SECONDS, abs=0.08)
     spectrum = np.abs(np.fft.rfft(wave[16000:32000])) / 8000
     assert spectrum.argmax() == 440

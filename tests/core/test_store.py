@@ -32,7 +32,7 @@ class Speller:
     """Its items are the bytes of words."""
 
     def __init__(self, folder, monkeypatch, results="results"):
-        names = {"results": results, "store": "store", "scratch": "scratch", "downloads": "downloads"}
+        names = {"results": results, "store": "store", "scratch": "scratch", "downloads": "downloads", "rates": "rates"}
         self.config = {key: str(folder / name) for key, name in names.items()}
         self.context, self.monkeypatch = Context(self.config), monkeypatch
         self.arithmetic, self.fail_at, self.made, self.during = "float32", None, [], lambda: None

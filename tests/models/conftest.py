@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 
@@ -37,7 +35,3 @@ def gpu(request, monkeypatch):
         return node.pick_device("cuda")
     monkeypatch.setitem(node.SIZED_AS, "cpu", "cuda")
     return torch.device("cpu")
-
-
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"

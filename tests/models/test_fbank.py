@@ -4,6 +4,7 @@ import torch
 from scipy.signal import savgol_filter
 
 from speechrepro.models.encoders import FBANK, load_encoder
+from speechrepro.models.kernels.segments import Segments
 
 ENCODER = load_encoder(FBANK, torch.device("cpu"))
 WAVE = (np.random.default_rng(0).standard_normal(8000) * np.linspace(0.01, 0.3, 8000) + 0.02).astype(np.float32)
@@ -19,7 +20,9 @@ def kaldi_bands(wave):
 
 def test_features_are_kaldi_bands_with_deltas_and_normalised():
     features = [kaldi_bands(WAVE)]
-    np.testing.assert_allclose(ENCODER.log_mel(WAVE), features[0], atol=2e-3)
+    np.testing.assert_allclose(
+        ENCODER.log_mel([WAVE], Segments([len(features[0])], ENCODER.device)), features[0], atol=2e-3
+    )
     for _ in range(2):
         features.append(savgol_filter(features[-1], 5, 1, deriv=1, axis=0, mode="nearest"))
     stacked = np.hstack(features)

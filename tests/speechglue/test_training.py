@@ -219,8 +219,8 @@ def test_a_gpu_takes_frames_from_the_quickest_place_and_trains_the_same_probe(la
     for offered, fewest, most in (
         ({}, 0, 0),
         ({"device": 10**6}, 14, 14),
-        ({"device": 12_000}, 1, 13),
-        ({"device": 12_000, "host": 10**6}, 14, 14),
+        ({"device": 70_000}, 1, 13),
+        ({"device": 70_000, "host": 10**6}, 14, 14),
         ({"host": 10**6, "copy": 1}, 0, 0),
     ):
         as_a_gpu(encoder=2.5, **offered)
@@ -240,7 +240,7 @@ def test_a_real_gpus_jobs_train_the_cpus_probe_wherever_the_frames_are(lab, job,
     monkeypatch.setattr(_TaskPlan, "wants_cache", lambda _, system: system.has_layers)
     monkeypatch.setattr(placement, "SMALLEST_PINNED_BYTES", 1024)
     monkeypatch.setattr(placement, "spare_host_bytes", lambda _: 2 * placement.HOST_RESERVE_BYTES)
-    for budget, room in ((500, None), (0, None), (0, 12_000), (0, 0)):
+    for budget, room in ((500, None), (0, None), (0, 70_000), (0, 0)):
         lab.settings["cache"] = {"budget_gb": budget}
         if room is not None:
             monkeypatch.setattr(placement, "spare_device_bytes", lambda _, room=room: room)

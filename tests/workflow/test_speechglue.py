@@ -1,10 +1,12 @@
 """SpeechGLUE through Snakemake, in a copy of the project that has one more voice."""
 
 import re
+from dataclasses import replace
 
 import pandas as pd
 
 from speechrepro.core.outputs import read_output
+from speechrepro.core.rates import ASSUMED, store_rates
 
 # The recipe of docs/speechglue.md: this class, and this line in VOICES.
 CLASS = re.compile(r"```python\n(# src/speechrepro/models/voices/tones.py\n.*?)```", re.DOTALL)
@@ -36,7 +38,8 @@ def test_a_new_voice_is_one_class_and_one_line(tmp_path, root, copy_project, mak
 
     # Slow steps and a slow voice cut the same work into a chain of probes and into parts of speech.
     with (project / "src/speechrepro/speechglue/costs.py").open("a") as costs:
-        costs.write("CPU = Rates(**vars(CPU) | {'steps': 4 / 10_000})\nCHARACTERS_PER_SECOND = 0.03\n")
+        costs.write("CHARACTERS_PER_SECOND = 0.03\n")
+    store_rates(replace(ASSUMED["cpu"], steps=4 / 10_000), "cpu", tmp_path / "rates.json")
     assert workflow.planned(targets=["speechglue"]) == {}
     workflow.config["results"], workflow.results = "cut", tmp_path / "cut"
     printed = workflow.run(targets=["speechglue"]).stdout

@@ -19,6 +19,8 @@ def released(tmp_path_factory, make_workflow, root):
         pytest.skip("this checkout lacks the first release's commit")
     project = tmp_path_factory.mktemp("released")
     subprocess.run(["tar", "-x", "-C", project], input=archive.stdout, check=True)
+    for file in project.glob("src/**/*.py"):  # PyAV has since dropped this argument
+        file.write_text(file.read_text().replace(', metadata_errors="ignore"', ""))
     workflow = make_workflow(tmp_path_factory.mktemp("work"), root=project)
     workflow.config["retrieval"]["experiments"] = ["scales"]
     workflow.config["retrieval"]["corpora"]["msp_podcast"] = {"format": "msp_podcast"}

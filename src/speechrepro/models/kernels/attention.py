@@ -14,6 +14,7 @@ from speechrepro.models.kernels.segments import Segments
 
 # The most calls for a batch. More examples than that are padded, in groups of like length.
 GROUPS = {"cpu": 1 << 30, "cuda": 4}
+QUERIES, KEYS = 128, 64  # in a tile of the fused kernel
 ALIGNMENT = 8  # torch copies a mask whose rows are not a multiple of this long
 
 
@@ -60,7 +61,8 @@ class Attention:
         if qkv.dtype != torch.float32 and width // self._heads in (16, 32, 64) and fused.has_fused(qkv.device):
             out, table = qkv.new_empty(len(qkv), width), self._table(qkv.dtype)
             gates, longest = gates if gates is None else gates.contiguous(), int(segments.lengths.max())
-            fused.fused("attend", qkv.device)(qkv, segments.offsets, table, gates, out, self._heads, longest)
+            attend = fused.fused("attend", qkv.device)
+            attend(qkv, segments.offsets, table, gates, out, self._heads, longest, [QUERIES, KEYS])
             return out
         qkv = qkv.unflatten(1, (3, self._heads, -1))
         if qkv.dtype not in self._terms:
@@ -82,8 +84,8 @@ class Attention:
     def _table(self, dtype: torch.dtype) -> torch.Tensor | None:
         """The bias of one tile of queries, for keys out to where it no longer changes. It serves every tile."""
         if self._by_distance is not None and dtype not in self._tables:
-            reach = (self._by_distance.shape[1] // 2 // fused.QUERIES + 2) * fused.QUERIES
-            self._tables[dtype] = self._bias(fused.QUERIES, range(-reach, reach + fused.KEYS), dtype)
+            reach = (self._by_distance.shape[1] // 2 // QUERIES + 2) * QUERIES
+            self._tables[dtype] = self._bias(QUERIES, range(-reach, reach + KEYS), dtype)
         return self._tables.get(dtype)
 
     def _bias(self, queries: int, keys: range, dtype: torch.dtype) -> torch.Tensor:

@@ -14,9 +14,8 @@ SCHEMAS = {
     "normalise": "(Tensor rows, Tensor? branch, Tensor? gain, Tensor? bias, Tensor(a!)? total, Tensor(b!)? wide,"
     " Tensor(c!) out, float scale, float eps, bool gelu) -> ()",
     "attend": "(Tensor qkv, Tensor offsets, Tensor? table, Tensor? gates, Tensor(a!) out,"
-    " int heads, int longest) -> ()",
+    " int heads, int longest, int[] tile) -> ()",
 }
-QUERIES, KEYS = 128, 64  # in a tile of attention
 
 
 @cache

@@ -4,8 +4,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from speechrepro.models.kernels.fused import KEYS, QUERIES
-
 VALUES_PER_PROGRAM = 2048
 WARPS, STAGES = 4, 2  # of attention
 
@@ -113,12 +111,20 @@ def _attend(  # type: ignore[no-untyped-def]
 
 
 def attend(
-    qkv: Tensor, offsets: Tensor, table: Tensor | None, gates: Tensor | None, out: Tensor, heads: int, longest: int
+    qkv: Tensor,
+    offsets: Tensor,
+    table: Tensor | None,
+    gates: Tensor | None,
+    out: Tensor,
+    heads: int,
+    longest: int,
+    tile: list[int],
 ) -> None:
-    """`table` is [heads, QUERIES, 2 * reach + KEYS]: a tile's bias starts at the column of its distance plus reach."""
-    reach, grid = (
-        0 if table is None else (table.shape[2] - KEYS) // 2,
-        (-(-longest // QUERIES), heads, len(offsets) - 1),
-    )
-    sizes = qkv.stride(0), heads, out.shape[1] // heads, reach, QUERIES, KEYS
+    """tile: its queries and keys.
+    table: [heads, queries, 2 * reach + keys]. A tile's bias starts at the column of its distance plus reach.
+    """
+    queries, keys = tile
+    reach = 0 if table is None else (table.shape[2] - keys) // 2
+    grid = -(-longest // queries), heads, len(offsets) - 1
+    sizes = qkv.stride(0), heads, out.shape[1] // heads, reach, queries, keys
     _attend[grid](qkv, offsets, table, gates, out, *sizes, num_warps=WARPS, num_stages=STAGES)
