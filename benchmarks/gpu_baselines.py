@@ -40,7 +40,8 @@ def recipe_step(network, source, clock):
         adam.step()
 
     with torch_defaults():
-        step()  # so its shapes are all planned, as they would not be in a real run
+        if device.type == "cuda":
+            step()  # so its shapes are all planned, as they would not be in a real run
         return clock(step) * source.lengths.mean() / source.lengths[:32].mean()
 
 
@@ -59,14 +60,6 @@ def speaking_speed(texts, device, clock):
         speak(texts[:4])
         taken = clock(lambda: speak(texts[4:]))
     return sum(seconds) / taken
-
-
-def modelled_speaking(modelled):
-    """Our speed. Durations cannot be read on `meta`, so this counts the decoder alone, nearly all of the work."""
-    model = random_vits().to("meta")
-    rows, frames = 16, 512
-    seconds = modelled(lambda: model.decoder.half()(torch.empty(rows, 192, frames, device="meta").half()))
-    return rows * frames * 256 / model.config.sampling_rate / seconds
 
 
 def decoding(recordings, tokens, device, clock):

@@ -16,6 +16,7 @@ from speechrepro.models.recognizers.random_whisper import random_network
 from speechrepro.models.voices.stand_in import random_voice
 
 CPU = torch.device("cpu")
+ON_A_GPU = checks.checks_for(torch.device("cuda"))
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 QUICK = replace(ASSUMED["cuda"], flops=4e14, device_room=6e10, voices={"coqui": 900}, measured_on="a quick card")
 
@@ -23,14 +24,14 @@ QUICK = replace(ASSUMED["cuda"], flops=4e14, device_room=6e10, voices={"coqui": 
 @pytest.fixture
 def small(monkeypatch):
     monkeypatch.setitem(untrained.SHAPES, timing.TIMED_SHAPE, ("wavlm", SMALL | {"conv_dim": (16,) * 7}))
-    monkeypatch.setattr(
-        command, "CHECKS", {name: checks.CHECKS[name] for name in ("encoder wavlm-large", "probe training")}
-    )
+    steps = {name: ON_A_GPU[name] for name in ("encoder wavlm-large", "probe training")}
+    monkeypatch.setattr(command, "checks_for", lambda _: steps)
     monkeypatch.setattr(command, "limit_threads", lambda _: None)
     monkeypatch.setattr(timing, "random_voice", lambda device: random_voice(device, upsample_initial_channel=32))
     monkeypatch.setattr(timing, "random_network", lambda _, device: random_network("tiny", device))
     monkeypatch.setattr(timing, "TOKENS_PER_WINDOW", 2)
     monkeypatch.setattr(timing, "READ_BYTES", timing.PIECE_BYTES)
+    return steps
 
 
 def test_a_sound_node_has_its_rates_stored_beside_those_of_a_gpu(small, tmp_path, capsys):
@@ -51,7 +52,7 @@ def test_each_step_that_is_wrong_or_breaks_is_named_and_nothing_is_stored(small,
         return encoder
 
     monkeypatch.setattr(checks, "untrained_encoder", faulty)
-    command.CHECKS["voice"] = lambda device: torch.ones(2) @ torch.ones(3)
+    small["voice"] = lambda device: torch.ones(2) @ torch.ones(3)
     assert command.doctor("cpu", tmp_path / "rates.json", tmp_path) == 1
     assert "Failed: encoder wavlm-large, voice." in capsys.readouterr().out
     assert not (tmp_path / "rates.json").exists()
@@ -83,7 +84,7 @@ def test_rates_change_time_limits_and_memory_but_no_key(make_lab, tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("step", checks.CHECKS)
+@pytest.mark.parametrize("step", ON_A_GPU)
 def test_each_step_on_a_gpu_agrees_with_the_cpu(step):
-    outcome = checks.CHECKS[step](pick_device("cuda"))
+    outcome = ON_A_GPU[step](pick_device("cuda"))
     assert outcome.passed, outcome

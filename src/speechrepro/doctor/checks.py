@@ -13,7 +13,7 @@ from speechrepro.models.encoders import FBANK, Encoder, sample
 from speechrepro.models.encoders.fbank import Fbank
 from speechrepro.models.encoders.precision import FRAME_TOLERANCE, LAYER_TOLERANCE, deviation
 from speechrepro.models.encoders.untrained import SHAPES, untrained_ecapa, untrained_encoder
-from speechrepro.models.kernels import fastest_dense
+from speechrepro.models.kernels import fastest_dense, has_integer_kernels
 from speechrepro.models.recognizers.arithmetic import FLOAT32, fastest_arithmetic
 from speechrepro.models.recognizers.network import Network
 from speechrepro.models.recognizers.precision import LIMITS, measure_errors
@@ -37,6 +37,9 @@ class Outcome(NamedTuple):
     @property
     def passed(self) -> bool:
         return self.error <= self.limit  # false for NaN
+
+
+Check = Callable[[torch.device], Outcome]
 
 
 def _waves() -> list[np.ndarray]:
@@ -102,12 +105,13 @@ def whisper(name: str, device: torch.device) -> Outcome:
     return Outcome(ours.arithmetic.name, errors[worst], LIMITS[worst])
 
 
-CHECKS: dict[str, Callable[[torch.device], Outcome]] = {
-    **{f"encoder {shape}": partial(encoder, shape) for shape in SHAPES},
-    "encoder fbank": fbank,
-    **({"encoder ecapa": ecapa} if find_spec("speechbrain") else {}),
-    "dropout masks": dropout,
-    "probe training": probe,
-    "voice (VITS)": voice,
-    **{f"whisper-{name}": partial(whisper, name) for name in ("small", "large-v3-turbo")},
-}
+def checks_for(device: torch.device) -> dict[str, Check]:
+    """A CPU departs from float32 only in its integer products, if it has them."""
+    speech = {f"encoder {shape}": partial(encoder, shape) for shape in SHAPES if not shape.startswith("bert")}
+    checks: dict[str, Check] = {**speech, "whisper-small": partial(whisper, "small")}
+    if device.type == "cpu":
+        return checks if has_integer_kernels(device) else {}
+    checks |= {f"encoder {shape}": partial(encoder, shape) for shape in SHAPES}
+    checks |= {"encoder fbank": fbank} | ({"encoder ecapa": ecapa} if find_spec("speechbrain") else {})
+    checks |= {"whisper-large-v3-turbo": partial(whisper, "large-v3-turbo"), "voice (VITS)": voice}
+    return dict(sorted((checks | {"probe dropout": dropout, "probe training": probe}).items()))

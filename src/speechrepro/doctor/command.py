@@ -9,8 +9,9 @@ import torch
 
 from speechrepro.core.node import environment, limit_threads, pick_device
 from speechrepro.core.rates import Rates, read_rates, store_rates
-from speechrepro.doctor.checks import CHECKS
+from speechrepro.doctor.checks import Check, checks_for
 from speechrepro.doctor.timing import measure_rates
+from speechrepro.models.kernels.fused import has_fused
 
 
 def doctor(device_setting: str, file: Path, scratch: Path) -> int:
@@ -19,8 +20,14 @@ def doctor(device_setting: str, file: Path, scratch: Path) -> int:
     device = pick_device(device_setting)
     scratch.mkdir(parents=True, exist_ok=True)
     name = torch.cuda.get_device_name() if device.type == "cuda" else environment()["processor"]
-    print(f"Checking {name} against the CPU's float32, with torch {torch.__version__}.", flush=True)
-    failed = [step for step in CHECKS if not _passes(step, device)]
+    checks = checks_for(device)
+    print(f"{name}, with torch {torch.__version__}.")
+    print("Checking each step against the CPU's float32." if checks else "It computes in float32: nothing to check.")
+    if device.type == "cuda" and not has_fused(device):
+        print(
+            "Encoders will be slower here: their fused kernels need an Ampere card or later, gcc and Python's headers."
+        )
+    failed = [step for step, check in checks.items() if not _passes(step, check, device)]
     if failed:
         print(f"Failed: {', '.join(failed)}. Do not trust this node's results. No rates were stored.")
         return 1
@@ -30,15 +37,15 @@ def doctor(device_setting: str, file: Path, scratch: Path) -> int:
     with tempfile.TemporaryDirectory(dir=scratch) as folder, redirect_stdout(io.StringIO()):
         rates = measure_rates(device, Path(folder))
     store_rates(rates, device.type, file)
-    print(*_in_words(rates, device), f"All passed. The rates are in {file}, for `plan` and the time limits.", sep="\n")
+    print(*_in_words(rates, device), f"The rates are in {file}, for `plan` and the time limits.", sep="\n")
     return 0
 
 
-def _passes(step: str, device: torch.device) -> bool:
+def _passes(step: str, check: Check, device: torch.device) -> bool:
     print(f"  {step:<26}", end="", flush=True)
     try:
         with redirect_stdout(io.StringIO()):
-            outcome = CHECKS[step](device)
+            outcome = check(device)
     except Exception as error:  # whatever it is, the other steps are still worth checking
         print(f"FAILED  {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)
         return False

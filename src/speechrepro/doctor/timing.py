@@ -22,7 +22,7 @@ from speechrepro.models.voices import BatchVoice
 from speechrepro.models.voices.stand_in import random_voice
 from speechrepro.speechglue import placement
 from speechrepro.speechglue.costs import probe_bytes
-from speechrepro.speechglue.frames import FrameSource
+from speechrepro.speechglue.frames import FRAMES_PER_GROUP, FrameSource
 from speechrepro.speechglue.rehearsal import MadeUpTask, RandomFrames, made_up_trainer, sentences, stored
 
 Clock = Callable[[Callable[[], object]], float]
@@ -99,7 +99,11 @@ def measure_rates(device: torch.device, folder: Path) -> Rates:
     least, probe = probing(batch_size, 1), probing(batch_size, frames)
     flops = batch_size * seconds * model.flops_per_second / (encoding(batch_size, seconds) - probe)
     layers = model.layers / max(encoding(1, 0.05) - least, least)
-    device_room = placement.spare_device_bytes(device) if on_gpu else 0
+    device_room = 0.0
+    if on_gpu:  # A job asks what is spare after its largest group, and keeps room for two more.
+        largest = FRAMES_PER_GROUP["cuda"]
+        encoding(batch_size, largest / batch_size / model.frames_per_second)
+        device_room = placement.spare_device_bytes(device) - 4 * largest * model.layers * model.width
 
     voice, texts = random_voice(device), sentences(spoken, 5)
     speaking_speed(voice, texts, folder, clock)  # cuDNN plans each shape once
