@@ -76,7 +76,7 @@ class Snakemake:
         """The first true value of `condition()`, which must come while the run lasts."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not (found := condition()):
-            assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()[-8000:]
+            assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()[-3000:]
             time.sleep(0.3)
         return found
 

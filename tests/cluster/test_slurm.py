@@ -48,7 +48,8 @@ def disturbed(make_project, slurm):
     edit(project.folder / TRAINING, lambda text: text + "\nraise RuntimeError('edited during the run')\n")
     edit(project.folder / SCORING, lambda text: text.replace('"bootstrap draws"', '"edited draws"'))
 
-    spared, victims = set(left_behind["key"]), {}
+    survivors = left_behind.query("state == 'RUNNING'")
+    spared, victims = set(survivors["key"]), {}
     for mishap in (slurm.cancel, slurm.preempt, slurm.preempt_finally):
         victims[mishap.__name__] = job = run.until(lambda: at_work(slurm, project, spared))
         mishap(job)
@@ -56,7 +57,6 @@ def disturbed(make_project, slurm):
     run.finish()
     calm_run.finish()
     (project.folder / TRAINING).write_text(training)
-    survivors = left_behind.query("state == 'RUNNING'")
     return SimpleNamespace(
         project=project, calm=calm, jobs=slurm.history(), survivors=survivors, restarted=restarted, victims=victims
     )
