@@ -1,11 +1,9 @@
-"""Sentences, waveforms and models that the SpeechGLUE benchmarks share."""
+"""Sentences and models that the SpeechGLUE benchmarks share."""
 
 import itertools
 import random
 import time
 from pathlib import Path
-
-import numpy as np
 
 from speechrepro.core.downloads.fetch import download
 from speechrepro.core.inputs import Inputs
@@ -29,14 +27,6 @@ def sentences(count):
     draw.shuffle(parts)
     for subject, verb, thing, ending in itertools.islice(itertools.cycle(parts), count):
         yield f"{subject} {verb} {thing}{ending.format(draw.randrange(10 ** draw.randint(1, 6)))}"
-
-
-def waves(count, mean_seconds):
-    """Noise, with lengths that spread as sentences' do. An encoder's time does not depend on what it hears."""
-    draw = np.random.default_rng(0)
-    lengths = draw.lognormal(0, 0.4, count)
-    lengths *= mean_seconds * 16_000 / lengths.mean()
-    return [(0.1 * draw.standard_normal(int(length))).astype(np.float32) for length in lengths]
 
 
 def downloaded(find):

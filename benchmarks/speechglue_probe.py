@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from speechglue_inputs import encoder, seconds, stored, voice, waves
+from speechglue_inputs import encoder, seconds, stored, voice
 from torch import nn
 
 from speechrepro.core.audio import to_pcm16
@@ -17,6 +17,7 @@ from speechrepro.models.voices import load_voice
 from speechrepro.speechglue.cache import CachedFrames
 from speechrepro.speechglue.examples import Examples
 from speechrepro.speechglue.frames import groups, speech_model_frames, stream
+from speechrepro.speechglue.rehearsal import noise
 from speechrepro.speechglue.training import Schedule, Trainer
 
 CPU, FOLDER = torch.device("cpu"), encoder().folder
@@ -82,13 +83,12 @@ def product_rate(product):
 
 
 def cola(folder):
-    batch = waves(32, COLA_SECONDS)
+    batch = noise(32, COLA_SECONDS)
     (examples, source), (_, exact) = spoken(folder, batch), spoken(folder / "exact", batch, "float32")
     recipe_step(batch[:1])  # these also warm up all three
     sentence = [load_voice(voice(), "cpu", 1).speak("nobody has always wanted a film that no one saw.")]
-    ours, theirs = (each.compute(sentence)[0] for each in (source, exact))
-    error = (ours.values.float() * ours.scale / theirs.scale - theirs.values).flatten(1).norm(dim=1)
-    error /= theirs.values.float().flatten(1).norm(dim=1)
+    ours, theirs = (each.compute(sentence).pieces[0].float().transpose(0, 1) for each in (source, exact))
+    error = (ours - theirs).flatten(1).norm(dim=1) / theirs.flatten(1).norm(dim=1)
     note(
         "the default precision's error on a sentence",
         f"{error.median():.2%} in the median layer, {error.max():.2%} at most",
@@ -96,9 +96,10 @@ def cola(folder):
     padded, recipe = recipe_step(batch)
 
     def extract(source, name):
-        frames = (each for group in stream(source, groups(source, range(32))) for each in group)
+        made = stream(source, groups(source, range(32)))
+        frames = (each for group in made for each in zip(group.examples(), group.scales.tolist(), strict=True))
         arrays = (
-            (values.numpy(), {"scale": scale, "length": length})
+            (values.numpy().swapaxes(0, 1), {"scale": scale, "length": length})
             for (values, scale), length in zip(frames, source.lengths.tolist(), strict=True)
         )
         stored(folder / name, arrays, range(32))
@@ -128,7 +129,7 @@ def cola(folder):
 
 
 def mnli(folder):
-    batch = waves(8, MNLI_SECONDS)
+    batch = noise(8, MNLI_SECONDS)
     examples, source = spoken(folder, batch)
     source.compute(source.fetch([0]))
     ours = step_seconds(source, examples, 8, [1, 2, 3], 1)

@@ -13,7 +13,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from speechrepro.core.config import load_config, read_yaml
+from speechrepro.core.files import write_json
 from speechrepro.core.inputs import SETTLED_SECONDS
+from speechrepro.launch.journal import Journal
+from speechrepro.launch.watcher import list_entries
+from speechrepro.report.manifest import mark_unfinished
+from speechrepro.run import Run
+from speechrepro.studies import STUDIES
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,9 +46,24 @@ def working_directory(scratch):
     return folder
 
 
+def at_the_papers_size(folder):
+    """Plans for each device, and the status of a run that has just begun."""
+    for device in ("cpu", "cuda"):
+        config = read_yaml(ROOT / "config/config.yaml") | {"device": device, "results": str(folder / device)}
+        write_json(config | {"downloads": str(folder / "downloads")}, file := folder / f"{device}.yaml")
+        run = Run(load_config({}, ROOT / "config", STUDIES, [file]), ROOT)
+        run.results.mkdir()
+        mark_unfinished(run.results, run.parts)
+        stages = [job.stage.name for job in run.jobs.values()]
+        Journal(run.results, list_entries(run, set(run.jobs), stages), 2, "").save()
+        for arguments in (["plan", file.name], ["run", file.name, "-n"], ["status", device]):
+            seconds = speechrepro(*arguments, folder=folder)[0]
+            print(f"speechrepro {' '.join(arguments)}, {len(stages):,} jobs: {seconds:.2f} s", flush=True)
+
+
 def main(folder):
-    for arguments in (["--help"], ["run", "papers", "-n"], ["plan", "papers"]):
-        print(f"speechrepro {' '.join(arguments)}: {speechrepro(*arguments, folder=folder)[0]:.2f} s", flush=True)
+    print(f"speechrepro --help: {speechrepro('--help', folder=folder)[0]:.2f} s", flush=True)
+    at_the_papers_size(folder)
     speechrepro("run", "demo", "download", folder=folder)
     wall, cpu, printed = speechrepro("run", "demo", "--cores", "2", folder=folder, env={"PYTHONPROFILEIMPORTTIME": "1"})
     print(f"the demo on 2 cores: {wall:.0f} s (goal: under 300 s)")

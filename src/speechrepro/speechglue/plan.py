@@ -31,7 +31,7 @@ POOL = Stage("speechglue_pool", "speechrepro.speechglue.pooled:probe_pooled", ve
 TABULATE = Stage("speechglue_tabulate", "speechrepro.speechglue.tables:write_tables")
 
 # For one result. A longer chain overflows Python's stack in Snakemake, and on CPUs the paper's would have thousands.
-MOST_JOBS, MOST_JOBS_ON_CPUS = 100, 20
+MOST_JOBS, MOST_JOBS_ON_CPUS = 100, 10
 SHOWN_IN_TABLES = ("glue", "voice", "recognizer_sample", "precision", "systems", "probe")
 
 
