@@ -15,11 +15,11 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture
 def load(inputs):
-    """The encoder in a folder, on the CPU."""
+    """The encoder in a folder."""
 
-    def load(folder, last_layer=None, dense=None, **options):
+    def load(folder, last_layer=None, dense=None, device="cpu", **options):
         model = find_encoder(str(folder), inputs, **options)
-        return load_encoder(model, torch.device("cpu"), last_layer=last_layer, dense=dense)
+        return load_encoder(model, torch.device(device), last_layer=last_layer, dense=dense)
 
     return load
 

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from speechrepro.core import node
 from speechrepro.core.errors import InputError
 from speechrepro.models.encoders import check_layer, find_encoder
 from speechrepro.models.encoders.ecapa import read_arguments
+from speechrepro.models.encoders.untrained import untrained_ecapa
 
 SETTINGS = """
 n_mels: 80
@@ -80,6 +82,14 @@ def test_matches_speechbrains_classifier(load, folder, weights):
         torch.testing.assert_close(embedding, classifier.encode_batch(torch.tensor(wave)[None]))
     assert tiny.shape == (1, 1, encoder.width) == (1, 1, 24)
     assert tiny.isfinite().all()
+
+
+def test_a_gpus_convolutions_give_the_same_embedding(load, folder, weights, monkeypatch):
+    wave = np.random.default_rng(0).normal(0, 0.1, 8000).astype(np.float32)
+    [expected] = load(folder).encode([wave])
+    monkeypatch.setitem(node.SIZED_AS, "cpu", "cuda")
+    torch.testing.assert_close(load(folder).encode([wave])[0], expected, atol=1e-4, rtol=1e-4)
+    assert untrained_ecapa(torch.device("cpu")).encode([wave])[0].shape == (1, 1, 192)
 
 
 def test_a_missing_weight_is_an_error(load, folder, weights):

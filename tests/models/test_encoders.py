@@ -1,4 +1,8 @@
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +11,6 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from speechrepro.core.errors import InputError
-from speechrepro.models.encoders import find_encoder, load_encoder
 from speechrepro.models.encoders.batching import spans
 from speechrepro.models.kernels.integer import Int16Dense
 from speechrepro.models.kernels.vnni import can_compile
@@ -73,11 +76,11 @@ def test_features_are_those_of_the_example_alone_in_any_batch(load, tmp_path, va
 
 @pytest.mark.parametrize("precision", ["float32", "auto"])
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_gpus_code_agrees_with_transformers_on_very_unequal_lengths(inputs, tmp_path, gpu, variant, precision):
+def test_a_gpus_code_agrees_with_transformers_on_very_unequal_lengths(load, tmp_path, gpu, variant, precision):
     kind, options = VARIANTS[variant]
     model = save_model(tmp_path, kind, options | {"num_attention_heads": 2, "max_bucket_distance": 100})
     waves = noise(9000, 400, 110_000, 20_560, 720, 41_040, 3000)
-    encoder = load_encoder(find_encoder(str(tmp_path), inputs, precision=precision), gpu)
+    encoder = load(tmp_path, device=gpu, precision=precision)
     assert encoder.arithmetic == {"auto": "float16"}.get(precision, precision)
     for wave, states in zip(waves, encoder.encode(waves), strict=True):
         expected = alone(model, wave)
@@ -85,7 +88,16 @@ def test_a_gpus_code_agrees_with_transformers_on_very_unequal_lengths(inputs, tm
         assert errors.max() < (2e-4 if precision == "float32" else 1e-2)
 
 
-def test_a_part_that_16_bits_would_spoil_is_widened_and_named(inputs, tmp_path, gpu):
+def test_the_fused_kernels_compile_for_ampere_and_hopper_and_fit_the_smallest_of_them():
+    pytest.importorskip("triton")
+    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    printed = subprocess.check_output([sys.executable, Path(__file__).with_name("compile_kernels.py")], env=env)
+    shared_bytes = list(map(int, printed.split()))
+    assert len(shared_bytes) == 8
+    assert max(shared_bytes) <= 99 * 1024
+
+
+def test_a_part_that_16_bits_would_spoil_is_widened_and_named(load, tmp_path, gpu):
     model, [wave] = save_model(tmp_path, options=LARGE | {"num_attention_heads": 2}), noise(9000)
     attention = model.encoder.layers[1].attention
     attention.v_proj.bias += 3000  # which rounds the values to whole numbers, and which the output takes off again
@@ -93,7 +105,7 @@ def test_a_part_that_16_bits_would_spoil_is_widened_and_named(inputs, tmp_path, 
     model.save_pretrained(tmp_path)
     expected, states = alone(model, wave), {}
     for precision in ("float16", "auto"):
-        encoder = load_encoder(find_encoder(str(tmp_path), inputs, precision=precision), gpu)
+        encoder = load(tmp_path, device=gpu, precision=precision)
         states[precision] = (encoder.encode([wave])[0].cpu() - expected).norm() / expected.norm()
     assert states["auto"] < 0.01 < states["float16"]
     assert encoder.precision.widened == {"layer 2 attention", "layer 2 output"}
@@ -195,6 +207,7 @@ def test_whisper_gives_the_frames_that_cover_the_speech(load, tmp_path):
     assert states[0].shape == (3, 1550, 16)
     assert_close(states[1], expected)
     assert_close(load(tmp_path, last_layer=1).encode([short])[0], expected[:2])
+    assert load(tmp_path, device="meta", precision="float32").encode([long, short])[0].shape == (3, 1550, 16)
 
 
 def test_float16_overflow_is_redone_in_float32(load, tmp_path, monkeypatch):

@@ -59,6 +59,14 @@ def test_matches_the_published_forward_pass(load, model, tmp_path):
         torch.testing.assert_close(first_layers[-1], third, atol=1e-4, rtol=1e-4)
 
 
+def test_a_gpus_code_matches_it_too_and_leaves_nothing_on_the_host(load, model, tmp_path, gpu):
+    waves = [np.random.default_rng(size).normal(0.1, 0.2, size).astype(np.float32) for size in (9000, 700)]
+    found = load(save(model, tmp_path), 3, device=gpu, precision="float32").encode(waves)
+    for wave, states in zip(waves, found, strict=True):
+        torch.testing.assert_close(states[-1].cpu(), published_frames(model.hubert, wave)[0], atol=1e-4, rtol=1e-4)
+    assert load(tmp_path, 3, device="meta").encode(waves)[0].shape == found[0].shape
+
+
 def test_reads_the_older_names_of_the_weight_norm(load, model, tmp_path):
     def rename(weights):
         prefix = "parametrizations.weight.original"

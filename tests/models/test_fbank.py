@@ -3,6 +3,7 @@ import numpy as np
 import torch
 from scipy.signal import savgol_filter
 
+from speechrepro.core import node
 from speechrepro.models.encoders import FBANK, load_encoder
 from speechrepro.models.kernels.segments import Segments
 
@@ -36,3 +37,14 @@ def test_short_or_silent_audio_gives_finite_features():
     assert short.shape == (FBANK.layers, 1, FBANK.width) == (1, 1, 240)
     assert short.abs().max() == 0
     assert silent.abs().max() < 0.1
+
+
+def test_a_gpus_batch_gives_each_example_as_alone(monkeypatch):
+    waves = [WAVE, WAVE[:500], WAVE[700:4000]]
+    expected = [ENCODER.encode([wave])[0] for wave in waves]
+    monkeypatch.setitem(node.SIZED_AS, "cpu", "cuda")
+    for device in ("cpu", "meta"):
+        found = type(ENCODER)(None, torch.device(device), -1).encode(waves)
+        assert [each.shape for each in found] == [each.shape for each in expected]
+        if device == "cpu":
+            torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)

@@ -22,3 +22,19 @@ def test_states_are_those_of_the_example_alone_and_long_text_is_cut(load, tmp_pa
         segments = torch.zeros(1, len(ids), dtype=torch.long)
         expected = model(torch.tensor([ids]), token_type_ids=segments, output_hidden_states=True).hidden_states
         torch.testing.assert_close(states, torch.cat(expected), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert", "albert"])  # the last goes through transformers
+def test_a_gpus_code_agrees_with_transformers_on_very_unequal_lengths(load, tmp_path, gpu, kind):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.2}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=8, pad_token_id=1, intermediate_size=16, **sizes)
+    model = transformers.AutoModel.from_config(config).eval().requires_grad_(False)
+    model.save_pretrained(tmp_path)
+    (tokenizer := transformers.BertTokenizer(dict(zip(WORDS, range(8), strict=True)))).save_pretrained(tmp_path)
+    texts = [["a b", "c"], ["a c b " * 60], ["c"], ["b " * 62], ["a", "b c " * 9], ["a a"]]
+    for precision, limit in (("float32", 1e-4), ("auto", 1e-2)):
+        found = load(tmp_path, device=gpu, reads="text", precision=precision).encode(texts)
+        for text, states in zip(texts, found, strict=True):
+            ids = tokenizer(*text, return_tensors="pt").input_ids
+            expected = torch.cat(model(ids, output_hidden_states=True).hidden_states)
+            assert ((states.cpu() - expected).norm(dim=2) / expected.norm(dim=2)).max() < limit

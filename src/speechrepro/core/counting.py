@@ -90,8 +90,8 @@ class Counted(TorchDispatchMode):
             self.flops += 4 * args[4].shape[1] * int(lengths @ lengths)
         elif func.overloadpacket in flop_registry:
             self.flops += flop_registry[func.overloadpacket](*args, **kwargs, out_val=result)
-        elif name in ("_linear_pointwise", "_addmm_activation"):
-            self.flops += 2 * result.numel() * args[name == "_addmm_activation"].shape[-1]
+        elif name == "_linear_pointwise":
+            self.flops += 2 * result.numel() * args[0].shape[-1]
         self._count(name, read + written)
         return result
 

@@ -22,14 +22,12 @@ def uses_onednn(device: torch.device) -> bool:
 def linear(
     rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None, gelu: bool = False
 ) -> torch.Tensor:
-    """`rows @ weight.T + bias`, then a GELU if asked. Not differentiable."""
+    """`rows @ weight.T + bias`, then an exact GELU if asked. Not differentiable."""
     if uses_onednn(rows.device):
         fused: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
         product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, *fused)
         return product
-    if gelu and bias is not None and rows.dim() == 2 and not rows.is_cpu and rows.element_size() == 2:
-        # cuBLAS applies it as it writes the product, by the tanh formula, which is within 0.0005 of the exact one.
-        return torch._addmm_activation(bias, rows, weight.T, use_gelu=True)
+    # cuBLAS would apply a GELU for free, but by the tanh formula, which moves a layer of wav2vec 2.0 by over 1%.
     product = functional.linear(rows, weight, bias)
     return functional.gelu(product) if gelu else product
 
