@@ -14,11 +14,11 @@ import faster_whisper
 import jiwer
 import numpy as np
 import torch
-from huggingface_hub import snapshot_download
+from speechglue_inputs import downloaded
 
 from speechrepro.core.audio.reading import read_audio
 from speechrepro.core.inputs import FileCache
-from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions
+from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions, find_recognizer
 from speechrepro.transcription.sheet import read_sheet
 from speechrepro.transcription.text import normalise
 
@@ -78,7 +78,7 @@ def main():
             if not sheet.exists():
                 note("Whisper", f"skipped, since {sheet} is absent; give your own with --sheets")
                 continue
-            folder = Path(snapshot_download(arguments.model, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+            folder = downloaded(lambda inputs: find_recognizer(arguments.model, inputs)).folder
             measure(sheet, folder, Path(scratch), arguments)
 
 

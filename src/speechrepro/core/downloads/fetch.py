@@ -40,6 +40,8 @@ ADAPTERS_IN_ORDER_OF_CHOICE = (("adapter_model.safetensors",), ("adapter_model.b
 MEGABYTE = 1 << 20
 MAX_UNPACKED_BYTES = 500 << 30
 MAX_MEMBERS = 5_000_000
+# The hub's client overflows on a timeout of years, which some mirrors advise, whenever it opens a new connection.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
 
 
 def download_all(sources: Iterable[Hub | Url], downloads: PathLike) -> None:
