@@ -131,7 +131,8 @@ def _doctor(arguments: argparse.Namespace) -> int:
     from speechrepro.doctor.command import doctor
     from speechrepro.studies import STUDIES
 
-    config = load_config({}, WORKFLOW / "config", STUDIES, [_find_config(arguments.config)])
+    name = arguments.config or ("config.yaml" if Path("config.yaml").is_file() else "papers")
+    config = load_config({}, WORKFLOW / "config", STUDIES, [_find_config(name)])
     return doctor(config["device"], Path(config["rates"]), Path(config["scratch"]))
 
 
@@ -150,7 +151,9 @@ def _parser() -> argparse.ArgumentParser:
     plan.set_defaults(command=_plan)
 
     doctor = commands.add_parser("doctor", help="on a compute node: check each GPU step, and measure rates for `plan`")
-    doctor.add_argument("config", nargs="?", default="papers", help="gives `device`, `rates` and `scratch`")
+    doctor.add_argument(
+        "config", nargs="?", help="gives `device`, `rates` and `scratch`; default: config.yaml, or papers"
+    )
     doctor.set_defaults(command=_doctor)
 
     run = commands.add_parser("run", help="run the workflow in this folder")

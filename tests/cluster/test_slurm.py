@@ -1,5 +1,7 @@
 """The shipped profile on a real SLURM with accounting. One disturbed run serves most tests; the last add to it."""
 
+import signal
+import time
 from copy import deepcopy
 from types import SimpleNamespace
 
@@ -161,3 +163,13 @@ def test_a_job_that_cannot_use_its_gpu_fails_and_says_why(project):
     project.start_on_slurm(*flags, env={"SHOW_PRETEND_GPUS": "1"}).finish(code=1)
     logs = project.results.glob("logs/speechglue_recognize/*.log")
     assert any("This job was given a GPU, but torch" in log.read_text() for log in logs)
+
+
+def test_ctrl_c_cancels_the_runs_jobs(project, slurm):
+    project.config["speechglue"]["probe"]["steps"] = 10**5
+    run = project.start_on_slurm()
+    run.until(lambda: running(slurm))
+    run.process.send_signal(signal.SIGINT)
+    assert run.process.wait(120) != 0
+    time.sleep(2)
+    assert set(slurm.queue()["state"]) <= {"COMPLETING", "CANCELLED"}

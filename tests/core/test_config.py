@@ -27,6 +27,15 @@ def test_what_is_left_out_takes_the_papers_value_but_lists_and_systems_are_repla
     assert [repr(study["probe"][key]) for key in ("learning_rate", "steps", "batch_size")] == ["0.001", "5000", "32"]
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("scratch: $SCRATCH/x", "not expanded"), ("rates: TMP", "is a folder"), ("store: TMP/mine.yaml/x", "is a file")],
+)
+def test_a_path_that_cannot_be_meant_is_refused(load, tmp_path, line, cause):
+    with pytest.raises(InputError, match=cause):
+        load(f"{line.replace('TMP', str(tmp_path))}\nretrieval:")
+
+
 def test_a_bare_section_is_the_papers(load, root):
     assert load("retrieval:")["retrieval"] == read_yaml(root / "config/config.yaml")["retrieval"]
 

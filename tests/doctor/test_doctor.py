@@ -58,7 +58,18 @@ def test_each_step_that_is_wrong_or_breaks_is_named_and_nothing_is_stored(small,
     assert not (tmp_path / "rates.json").exists()
 
 
-@pytest.mark.parametrize("change", [{"flops": 0}, {"flops": "fast"}, {"steps": None}, {"speed": 1}, {"voices": 3}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"flops": 0},
+        {"flops": float("inf")},
+        {"steps": 1e-320},
+        {"flops": "fast"},
+        {"steps": None},
+        {"speed": 1},
+        {"voices": 3},
+    ],
+)
 def test_other_files_are_refused_by_name(tmp_path, change):
     store_rates(QUICK, "cuda", file := tmp_path / "rates.json")
     for text in (json.dumps({"cuda": json.loads(file.read_text())["cuda"] | change}), "[1]", '{"cuda": {'):

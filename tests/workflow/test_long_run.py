@@ -49,7 +49,9 @@ def test_a_run_goes_by_what_it_started_with_and_publishes_what_finished(workflow
     failure = r"Failed: speechglue_\w+ sst2 fbank\n  ValueError: <no> frames\n  log: (\S+)\n"
     assert (ending := re.search(failure + r"\nThe report with what did finish", printed)), printed
     assert "Traceback" in (workflow.folder / ending[1]).read_text()
-    assert re.search(failure, workflow.speechrepro("status", "results").stdout)
+    status = workflow.speechrepro("status", "results").stdout
+    assert re.search(failure, status)
+    assert "has failed in part" in status
     partial = pd.read_csv(workflow.results / "tables/speechglue.csv").query("headline").set_index("system")["value"]
     assert partial.isna().to_dict() == {"fbank": True, "phonemes": False, "chance": False}
     assert re.search(rf"phonemes +{partial['phonemes']:.1f}", printed)

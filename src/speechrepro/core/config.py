@@ -102,12 +102,24 @@ def load_config(given: Config, folder: Path, known: Sequence[str], files: Iterab
         schema = read_yaml(folder / "schemas" / f"{study}.yaml")
         _restore_text(config[study], typed.get(study), Draft202012Validator(schema).iter_errors(config[study]))
         problems += _problems(config[study], schema, (study,))
+    for key in PATHS if not problems else ():
+        problems += _path_problems(key, config[key] or "")
     if not studies:
         problems.append(f"no study to run: add a section named {' or '.join(known)}")
     if problems:
         name = ", ".join(map(str, files)) or "config"
         raise InputError(*(f"{name}: {problem}" for problem in dict.fromkeys(problems)))
     return config | {key: str(Path(config[key]).expanduser()) for key in PATHS if config[key]}
+
+
+def _path_problems(key: str, typed: str) -> list[str]:
+    path = Path(typed).expanduser()
+    if re.search(r"(^|/)\$[A-Za-z]", typed) and not path.exists():
+        return [f"{key}: variables are not expanded in `{typed}`; write the path out"]
+    folders = path.parents if key == "rates" else (path, *path.parents)
+    if key == "rates" and path.is_dir():
+        return [f"rates: {path} is a folder; name a file"]
+    return [f"{key}: {each} is a file, where a folder is needed" for each in folders if each.is_file()]
 
 
 def _merged(defaults: Config, given: Config, whole: Sequence[str] = ()) -> Config:

@@ -36,6 +36,8 @@ def naming_disk_faults() -> Iterator[None]:
             cause = f"the disk is full ({error}). Free some space and run again: finished work is kept."
         elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             cause = f"{error.filename}: {error.strerror}. Change its folder's permissions, or use another folder."
+        elif error.errno in (errno.ENOTDIR, errno.EISDIR):
+            cause = f"{error.filename}: {error.strerror}. Check the paths in the config."
         else:
             raise
         raise InputError(cause) from error

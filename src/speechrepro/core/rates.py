@@ -1,6 +1,6 @@
 """What one job gets through in a second. `speechrepro doctor` measures a node's, and plans go by them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -57,20 +57,17 @@ def _stored(file: Path) -> dict[str, Rates]:
         return {}
     try:
         stored = {device: Rates(**values) for device, values in read_json(file).items()}
-        if stored.keys() <= ASSUMED.keys() and all(map(_is_possible, stored.values())):
-            return stored
-    except (InputError, TypeError, AttributeError):
-        pass
-    raise InputError(
-        f"{file}: these are not rates from `speechrepro doctor`; delete the file, or set `rates` to another"
-    )
+        wrong = [*(stored.keys() - ASSUMED.keys()), *(name for each in stored.values() for name in _impossible(each))]
+        cause = f"`{wrong[0]}` cannot be right" if wrong else ""
+    except (InputError, TypeError, AttributeError) as error:
+        cause = "it is not JSON" if isinstance(error, InputError) else str(error).rpartition("() ")[2]
+    if cause:
+        raise InputError(f"{file}: these are not rates from `speechrepro doctor` ({cause}); delete it, or name another")
+    return stored
 
 
-def _is_possible(rates: Rates) -> bool:
-    values = asdict(rates)
-    rooms, voices, _ = (
-        [values.pop("device_room"), values.pop("host_room")],
-        values.pop("voices"),
-        values.pop("measured_on"),
-    )
-    return all(rate > 0 for rate in (*values.values(), *voices.values())) and all(room >= 0 for room in rooms)
+def _impossible(rates: Rates) -> Iterator[str]:
+    for name, value in (asdict(rates) | dict(rates.voices)).items():
+        least = 0 if name.endswith("_room") else 1e-6
+        if name not in ("voices", "measured_on") and not (isinstance(value, int | float) and least <= value < 1e20):
+            yield name

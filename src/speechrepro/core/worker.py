@@ -195,4 +195,5 @@ def logged(log: PathLike, threads: int, watched: bool = False) -> Iterator[None]
                 cause = f"{type(error).__name__}: {error}"
             print(f"\n{CAUSE_HEADING}\n{cause}", file=file)
             sys.exit(1 if watched else f"Error: {cause}\nThe log is {log}")
-    gc.freeze()  # spares the collector a walk over torch's objects at exit
+    if "triton" not in sys.modules:  # which would report what is frozen as leaks
+        gc.freeze()  # spares the collector a walk over torch's objects at exit

@@ -18,7 +18,9 @@ def doctor(device_setting: str, file: Path, scratch: Path) -> int:
     """The exit status. `scratch` is a folder on the disk whose rate is measured."""
     read_rates(file)  # another kind of file is refused now, and not after the wait
     device = pick_device(device_setting)
-    scratch.mkdir(parents=True, exist_ok=True)
+    for place in (scratch, file.parent):
+        place.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=place).close()
     name = torch.cuda.get_device_name() if device.type == "cuda" else environment()["processor"]
     checks = checks_for(device)
     print(f"{name}, with torch {torch.__version__}.")
@@ -38,6 +40,8 @@ def doctor(device_setting: str, file: Path, scratch: Path) -> int:
         rates = measure_rates(device, Path(folder))
     store_rates(rates, device.type, file)
     print(*_in_words(rates, device), f"The rates are in {file}, for `plan` and the time limits.", sep="\n")
+    if device.type == "cpu" and device_setting != "cpu":
+        print("These are a CPU's, so they count only in a config that says `device: cpu`.")
     return 0
 
 

@@ -15,7 +15,7 @@ SECONDS_BETWEEN_LINES = 20
 STILL_SHOWN = re.compile(r"Nothing to be done|Creating conda env|Terminating|Will exit")
 REPLACED = re.compile(
     r"RuleException:\s+CalledProcessError|Exiting because a job|At least one job did not|--keep-incomplete mode"
-    r"|were not present when the DAG|SLURM account|MinJobAge"
+    r"|were not present when the DAG|SLURM account|MinJobAge|no backup found"
 )
 
 

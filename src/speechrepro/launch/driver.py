@@ -21,7 +21,7 @@ from speechrepro.core.files import write_json
 from speechrepro.core.jobs import Schedule
 from speechrepro.launch import BRIEF
 from speechrepro.launch.display import Display, is_news
-from speechrepro.launch.journal import FAILED, JOURNAL, LEFT, Journal, log_name
+from speechrepro.launch.journal import BLOCKED, DONE, FAILED, JOURNAL, LEFT, Journal, log_name
 from speechrepro.launch.slurm import Slurm
 from speechrepro.launch.snapshot import import_from, remove_earlier, take_snapshot
 from speechrepro.launch.status import failed_jobs
@@ -150,6 +150,11 @@ class Driver:
                     break
             else:
                 manifest.publish(schedule, parts)
+                for entry in journal.by_state()[BLOCKED]:
+                    if any(job.stage.name == entry.stage for job in parts.values()):
+                        entry.state = DONE
+                journal.published_the_rest = True
+                journal.save()
                 return True
         return False
 

@@ -47,9 +47,11 @@ class Journal:
     cores: int = 1
     slurm_name: str = ""
     began: float = field(default_factory=time.time)
+    published_the_rest: bool = False
 
     def save(self) -> None:
         head: dict[str, Any] = {"cores": self.cores, "slurm_name": self.slurm_name, "began": self.began}
+        head["published_the_rest"] = self.published_the_rest
         head["entries"] = [asdict(entry) for entry in self.entries.values()]
         (partial := self.results / f"{JOURNAL}.partial").write_text(json.dumps(head) + "\n")
         partial.replace(self.results / JOURNAL)

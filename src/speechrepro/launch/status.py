@@ -115,6 +115,8 @@ def _in_a_word(journal: Journal, live: bool, unfinished: bool) -> str:
         return "has finished."
     if states[RUNNING] or states[QUEUED]:
         return "has lost its Snakemake, and its jobs live on. Run the same command again to take them over."
+    if journal.published_the_rest:
+        return "has failed in part. Its tables and report.html have what finished. Mend the cause and run it again."
     if states[FAILED] and not states[LEFT]:
         return "has failed. Mend the cause and run it again: finished work is kept."
     return "is unfinished. Run it again: finished work is kept."

@@ -17,7 +17,7 @@ EMBEDDING_THREADS = 4
 AUTOGRAD_SLOWDOWN = 30  # of a torch module beside the compiled DeepSets
 BASIS = (
     "composer updates as timed on one Zen 5 core, with every query kept and the longest training chosen; "
-    f"encoders assumed at {GPU_SPEEDUP} times real time on a GPU; "
+    f"encoders assumed at {GPU_SPEEDUP} times real time on a GPU, and {CORE_FLOPS / 1e9:.0f} GFLOP/s on a core; "
     f"{SECONDS_PER_UTTERANCE:g} s an utterance where the audio is not here yet"
 )
 

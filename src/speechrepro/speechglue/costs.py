@@ -24,9 +24,13 @@ BATCHES_PINNED, MOST_FRAMES_AT_ONCE = 8, 50_000  # on their way from a cache to 
 WORTH_HOLDING = 0.05  # the least share of a task's frames for which a job asks for more of the host's memory
 
 
-def basis(rates: Mapping[str, Rates], device: str) -> str:
-    used = rates["cpu" if device == "cpu" else "cuda"]
-    node = f"as measured on {used.measured_on}" if used.measured_on else "assumed until `speechrepro doctor` has run"
+def basis(rates: Mapping[str, Rates], config: Mapping[str, Any]) -> str:
+    kind, guess = ("cpu", "one core") if config["device"] == "cpu" else ("cuda", "a slow GPU, such as a V100")
+    used = rates[kind]
+    node = f"as measured on {used.measured_on}"
+    if not used.measured_on:
+        node = f"assumed for {guess}, since `speechrepro doctor` has left no rates for one in {config['rates']}"
+        node += " (without a GPU, set `device: cpu`)" * (config["device"] == "auto")
     return (
         f"speech from text lengths; encoders at {used.flops / 1e9:,.0f} GFLOP/s"
         f" and frames read at {used.cache_bytes / 1e9:.1f} GB/s, {node}"

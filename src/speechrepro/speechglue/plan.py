@@ -181,7 +181,7 @@ def plan_study(context: Context) -> Plan:
     shown["voice_is_downloaded"] = bool(voice and voice.files and voice.files.source)
     cost = Cost(3 * len(cells), megabytes=2000 + max(task.costs.index_megabytes for task in tasks))
     reading = sum(frames.key in cached for *_, frames in weighted)
-    basis = costs.basis(context.rates, context.config["device"])
+    basis = costs.basis(context.rates, context.config)
     return Plan(
         context.job(TABULATE, settings={"config": shown}, inputs=inputs, cost=cost),
         missing_packages=voice.missing_packages if voice else (),
