@@ -60,7 +60,7 @@ def job_threads(wildcards):
 
 
 def job_memory(wildcards, attempt):
-    return round(job_of(wildcards).cost.host_megabytes(config["device"]) * 1.5 ** (attempt - 1))
+    return round(job_of(wildcards).cost.host_megabytes(config["device"], attempt))
 
 
 def job_minutes(wildcards, attempt):

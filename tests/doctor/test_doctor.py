@@ -89,7 +89,9 @@ def test_rates_change_time_limits_and_memory_but_no_key(make_lab, tmp_path):
     assert "a quick card" in measured.basis
     slow, quick = (plan.tables.inputs["probes"]["rte/wavlm-large"] for plan in (assumed, measured))
     assert 5 * quick.parts * quick.minutes("cuda") < slow.parts * slow.minutes("cuda")
-    assert quick.cost.megabytes - slow.cost.megabytes == pytest.approx(5e10 / 2**20)
+    for attempt in (1, 3):  # more at each retry could be more than a node has
+        more = quick.cost.host_megabytes("cuda", attempt) - quick.cost.megabytes * 1.5 ** (attempt - 1)
+        assert 5e10 / 2**20 < more < 6e10 / 2**20
     [speech] = (job for job in walk([quick]) if job.stage.name == "speechglue_synthesize")
     assert speech.cost.gpu_seconds == pytest.approx(measured.speech_hours * 3600 / 900)
 

@@ -42,13 +42,17 @@ class Stage:
 
 @dataclass(frozen=True)
 class Cost:
-    """What a whole result takes, however it is cut into jobs. `gpu_seconds` is None for work that uses no GPU."""
+    """What a whole result takes, however it is cut into jobs. `gpu_seconds` is None for work that uses no GPU.
+
+    `spare_megabytes` only make the work quicker, so a retry asks for no more of them.
+    """
 
     cpu_seconds: float = 0
     gpu_seconds: float | None = None
     megabytes: float = 2000
     threads: int = 1
     disk_bytes: float = 0
+    spare_megabytes: float = 0
 
     def on_gpu(self, device: str) -> bool:
         return device != "cpu" and self.gpu_seconds is not None
@@ -56,8 +60,8 @@ class Cost:
     def seconds(self, device: str) -> float:
         return (self.gpu_seconds or 0) if self.on_gpu(device) else self.cpu_seconds
 
-    def host_megabytes(self, device: str) -> float:
-        return self.megabytes + CUDA_MEGABYTES * self.on_gpu(device)
+    def host_megabytes(self, device: str, attempt: int = 1) -> float:
+        return (self.megabytes + CUDA_MEGABYTES * self.on_gpu(device)) * 1.5 ** (attempt - 1) + self.spare_megabytes
 
 
 Upstream = Mapping[str, "Job | Sequence[Job] | Mapping[str, Job]"]

@@ -1,7 +1,7 @@
 """Rough sizes and costs, from which the plan cuts work into jobs and shares out the cache."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -148,7 +148,8 @@ class TaskCosts:
             return self._on_either(seconds, 4000 if cached else _encoder_megabytes(model))
         # On a GPU, a job that has a cache also tries its encoder.
         pinned = cached * BATCHES_PINNED * min(frames, MOST_FRAMES_AT_ONCE) * 2 * model.layers * model.width
-        return self._on_either(seconds, _encoder_megabytes(model) + (pinned + on_host(self.rates["cuda"])) / 2**20)
+        cost = self._on_either(seconds, _encoder_megabytes(model) + pinned / 2**20)
+        return replace(cost, spare_megabytes=on_host(self.rates["cuda"]) / 2**20)
 
     def cache_pays(self, model: Model, schedule: Mapping[str, Any]) -> bool:
         """On a CPU it does. So it may under `auto`, until a GPU has been measured."""

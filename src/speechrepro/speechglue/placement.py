@@ -115,7 +115,7 @@ def _gpu_memory(source: FrameSource, rate: float, work: Work) -> list[torch.Tens
     memory = _blocks(source, [min(needed, on_device)], frame_bytes, work.device)
     if needed > on_device and copy_rate(work.device) > rate:
         in_transit = 2 * (GROUPS_READ_AHEAD + 2) * group_bytes if isinstance(source, CachedFrames) else 0
-        spare = spare_host_bytes(work.job.cost.megabytes) - HOST_RESERVE_BYTES - in_transit
+        spare = spare_host_bytes(work.job.cost.host_megabytes("cuda")) - HOST_RESERVE_BYTES - in_transit
         sizes = powers_of_two(int(min(needed - on_device + SMALLEST_PINNED_BYTES, spare)))
         memory += _blocks(source, sizes, frame_bytes, torch.device("cpu"), pinned=work.device.type == "cuda")
     return memory
