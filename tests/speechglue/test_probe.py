@@ -9,7 +9,7 @@ from speechrepro.core import node
 from speechrepro.core.counting import Counted
 from speechrepro.models.encoders.batching import Packed
 from speechrepro.models.encoders.untrained import SHAPES, untrained_encoder
-from speechrepro.speechglue import dropout, frames, packing
+from speechrepro.speechglue import dropout, frames, packing, probe
 from speechrepro.speechglue.holdings import Holdings
 from speechrepro.speechglue.packing import Frames, to_half
 from speechrepro.speechglue.probe import Probe, summed_loss
@@ -117,6 +117,14 @@ def test_held_frames_are_the_sources_and_are_made_once(device, rooms):
 
 def test_reading_ahead_keeps_the_order():
     assert list(frames.read_ahead(sum, ([number, 1] for number in range(7)))) == list(range(1, 8))
+
+
+def test_a_cpus_products_get_dense_factors_also_from_one_short_example(monkeypatch):
+    factors, linear = [], probe.linear
+    monkeypatch.setattr(probe, "linear", lambda *pair: factors.extend(pair) or linear(*pair))
+    list(made_up_trainer(RandomFrames(2, 24, [5], CPU, "float32"), 1).steps(1))
+    assert factors
+    assert all(each.is_contiguous() or each.detach().T.is_contiguous() for each in factors)
 
 
 class FreeEncoder:

@@ -44,6 +44,7 @@ class MixAndProject(torch.autograd.Function):
     ) -> torch.Tensor:
         shares, weight = shares.to(dtype), weight.to(dtype)
         mixed = joined([_product(shares.expand(len(tile), -1, -1), tile, dtype).transpose(0, 1) for tile in tiles], 1)
+        mixed = mixed.contiguous() if mixed.is_cpu else mixed  # oneDNN is a thousand times slower on rows with gaps
         context.save_for_backward(mixed, weight, *tiles)
         return _product(mixed, weight.mT, torch.float32, _by_seed)
 
