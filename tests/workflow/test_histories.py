@@ -184,7 +184,7 @@ class History:
             del self.config[self.random.choice(list(self.studies))]
 
     def change_code(self):
-        file = self.workflow.root / "src/speechrepro/speechglue/probe.py"
+        file = self.workflow.root / "src/speechrepro/speechglue/dropout.py"
         text, rates = file.read_text(), ("DROPOUT = 0.1", "DROPOUT = 0.25")
         assert any(rate in text for rate in rates)
         file.write_text(text.replace(*rates) if rates[0] in text else text.replace(*reversed(rates)))
