@@ -319,3 +319,13 @@ def test_counts_with_a_thousands_separator_are_not_read_as_decimals(tmp_path, co
 
 def test_a_header_that_is_repeated_is_not_a_row(tmp_path):
     assert list(saved(tmp_path, "id,x\na,1\nid,x\nb,2\n", ["id"]).frame["id"]) == ["a", "b"]
+
+
+def test_columns_maps_a_tables_own_headers(tmp_path):
+    (file := tmp_path / "t.csv").write_text("id;File Path;label\n7;a.wav;x\n")
+    table = read_table(file, ["id"], ["label"], columns={"ID": "file_path"})
+    assert table.frame.to_dict("list") == {"original_id": ["7"], "id": ["a.wav"], "label": ["x"]}
+    with pytest.raises(InputError, match="no column `Mood`"):
+        read_table(file, ["id"], ["label"], columns={"label": "Mood"})
+    with pytest.raises(InputError, match="one header for two names"):
+        read_table(file, ["id"], columns={"id": "label", "text": "Label"})

@@ -4,7 +4,8 @@ import pytest
 from scipy import stats
 
 from speechrepro.core.inputs import FileCache
-from speechrepro.transcription.effects import effect_size, effect_table, explained, holm, permutation_p, standard_ranks
+from speechrepro.core.significance import holm
+from speechrepro.transcription.effects import effect_size, effect_table, explained, permutation_p, standard_ranks
 from speechrepro.transcription.groups import levels_of, metric_table
 from speechrepro.transcription.scoring import compare
 from speechrepro.transcription.sheet import read_sheet

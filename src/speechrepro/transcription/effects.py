@@ -13,6 +13,7 @@ from scipy.optimize import brentq
 from scipy.special import ncfdtr, ndtri
 
 from speechrepro.core.seeds import seed_from
+from speechrepro.core.significance import holm
 from speechrepro.transcription.sheet import PARTS
 
 COLUMNS = ["model", "rank", "feature", "test", "effect", "ci_low", "ci_high"]
@@ -192,9 +193,3 @@ def permutation_p(feature: pd.Series, wer: pd.Series, most_shuffles: int, seed: 
             return ENOUGH_EXCEEDANCES / (shuffles + int(found[ENOUGH_EXCEEDANCES - exceedances - 1]) + 1)
         exceedances, shuffles = exceedances + len(found), shuffles + SHUFFLES_AT_ONCE
     return (exceedances + 1) / (shuffles + 1)
-
-
-def holm(p_values: np.ndarray) -> np.ndarray:
-    order = np.argsort(p_values)
-    adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return np.asarray(np.minimum(adjusted, 1)[np.argsort(order)])

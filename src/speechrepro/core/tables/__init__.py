@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -147,14 +147,25 @@ def read_table(
     others: bool = True,
     prose: Sequence[str] = (),
     unused: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
 ) -> Table:
     """Read a CSV, TSV or xlsx file. Headers that match `required` or `optional` take that spelling.
 
     Further columns are kept under their own names, unless `others` is false, which saves memory on large tables.
     `prose` columns hold sentences, whose commas need quotes. A failed formula does not matter in `unused` ones.
+    `columns` gives the file's own header for a name. A column that has that very name then gets `original_` before it.
     """
+    columns = columns or {}
+    if len(set(map(fold, columns.values()))) < len(columns):
+        raise InputError(f"{path}: `columns` gives one header for two names")
     known = {fold(name): name for name in (*optional, *required)}
-    grid = read_grid(Path(path), required, None if others else set(known), prose)
+    renamed = {known.get(fold(name), name): header for name, header in columns.items()}
+    known |= {fold(name): f"original_{name}" for name in renamed}
+    known |= {fold(header): name for name, header in renamed.items()}
+    needed, prose = (
+        [renamed.get(name, name) for name in each] for each in (dict.fromkeys([*required, *renamed]), prose)
+    )
+    grid = read_grid(Path(path), needed, None if others else set(known), prose)
     names = [known.get(fold(name), " ".join(name.split())) for name in grid.header]
     table = Table(Path(path), grid.cells, grid.separator, Problems(grid.problems))
     repeated = [name for name, count in Counter(map(fold, names)).items() if name and count > 1]
