@@ -22,6 +22,7 @@ from speechrepro.core.jobs import walk
 from speechrepro.core.store import Stores
 from speechrepro.core.study import Context
 from speechrepro.core.worker import Work
+from speechrepro.models.encoders.trials import to_try
 
 ROOT = Path(__file__).parents[1]
 DOWNLOADS = ROOT / "downloads"
@@ -106,6 +107,9 @@ class Lab:
         tables, config = self.plan(study).tables, self.context().config
         if absent := {each.source for job in walk([tables]) for each in job.outside_inputs if not each.present}:
             download_all(absent, config["downloads"])
+            tables = self.plan(study).tables
+        if untried := to_try(walk([tables]), ()):
+            resolve_name("speechrepro.models.encoders.trying:try_encoders")(untried)
             tables = self.plan(study).tables
         self.made, self.items = Counter(), Counter()
         return self.make(tables, config)

@@ -1,6 +1,6 @@
 """One run of a config: plan its jobs, say which are left, and get the results folder ready for them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,6 +15,8 @@ from speechrepro.core.jobs import Job, Schedule, walk
 from speechrepro.core.store import Stores, Usage, run_id
 from speechrepro.core.study import Context
 from speechrepro.launch.journal import JOURNAL
+from speechrepro.models.encoders.trials import to_try
+from speechrepro.models.model import Model
 from speechrepro.report import manifest
 from speechrepro.report.provenance import config_text
 from speechrepro.studies import STUDIES, notices, plan_studies, plan_what_finished
@@ -32,6 +34,7 @@ class Run:
         self.config, self.root, self.results = config, root, Path(config["results"])
         self.stores, self._source = Stores.of(config), Source()
         self._lock = FileLock(self.results / ".lock", thread_local=False)
+        self._tried: set[Path | None] = set()
         self._plan()
 
     def _plan(self) -> None:
@@ -75,6 +78,9 @@ class Run:
         sources = (each.source for job in jobs for each in job.outside_inputs if not each.present)
         return sorted(set(filter(None, sources)), key=lambda source: source.name)
 
+    def to_try(self, target: str = ALL) -> list[Model]:
+        return to_try(walk(job for study, job in self.tables.items() if target in (ALL, study)), self.jobs_left(target))
+
     def missing_software(self, studies: Iterable[str], in_conda_envs: bool) -> list[str]:
         return [] if in_conda_envs else [line for study in studies for line in self.plans[study].missing_packages]
 
@@ -94,8 +100,8 @@ class Run:
         roots, jobs = dict.fromkeys([self.stores.store, self.stores.scratch]), [*self.jobs.values(), *more]
         return [Usage(root, self.results, jobs, self.stores) for root in roots]
 
-    def start(self, target: str, in_conda_envs: bool) -> None:
-        """Download what the target's jobs lack, and plan again with those files. The caller holds the lock."""
+    def start(self, target: str, in_conda_envs: bool, try_encoders: Callable[[Sequence[Model]], None]) -> None:
+        """Download what the target's jobs lack, try their encoders, and plan again. The caller holds the lock."""
         keep_earlier_format(self.results)
         run_id(self.results)
         manifest.mark_unfinished(self.results, self.out_of_date())
@@ -108,11 +114,15 @@ class Run:
             if missing := self.missing_software(studies, in_conda_envs):
                 raise InputError(*missing)
             # A key may rest on a file that only a finished job reads, such as the revision of its model.
-            if not (absent := self.absent(walk(self.tables[study] for study in studies))):
-                break
-            from speechrepro.core.downloads.fetch import download_all
+            if absent := self.absent(walk(self.tables[study] for study in studies)):
+                from speechrepro.core.downloads.fetch import download_all
 
-            download_all(absent, self.config["downloads"])
+                download_all(absent, self.config["downloads"])
+            elif untried := [model for model in self.to_try(target) if model.trial not in self._tried]:
+                try_encoders(untried)
+                self._tried |= {model.trial for model in untried}
+            else:
+                break
             self._plan()
             manifest.mark_unfinished(self.results, self.out_of_date())
 

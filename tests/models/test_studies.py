@@ -114,7 +114,7 @@ def test_a_hubs_adapter_brings_its_base_and_a_damaged_file_is_fetched_again(lab,
 
 def test_an_unsupported_hub_model_is_refused_before_any_job(hub, start):
     save(hub.folder / "a/text", "BertModel")
-    assert "a bert model is not one of" in start({"kind": "speech", "model": "a/text"})
+    assert "a bert model needs its audio preprocessor" in start({"kind": "speech", "model": "a/text"})
 
 
 def departures(lab, **settings):

@@ -145,7 +145,7 @@ def test_every_problem_is_listed_at_once(plan, tmp_path):
     ("system", "files", "problem"),
     [
         ({"kind": "speech"}, {"config.json": '{"model_type": "hubert"}'}, "no preprocessor_config.json"),
-        ({"kind": "speech"}, {"config.json": '{"model_type": "bert"}'}, "a bert model is not one of"),
+        ({"kind": "speech"}, {"config.json": '{"model_type": "bert"}'}, "a bert model needs its audio preprocessor"),
         ({"kind": "speech"}, {"config.json": '{"model_type": '}, "not a JSON object"),
         ({"kind": "text"}, {"config.json": '{"model_type": "bert"}'}, "no tokenizer"),
         ({"kind": "speech"}, {"config.json": '{"model_type": "exhubert"}'}, "for retrieval only"),

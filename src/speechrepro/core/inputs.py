@@ -108,7 +108,7 @@ class Inputs(FileCache):
 
     def __init__(self, results: PathLike, downloads: PathLike) -> None:
         super().__init__(results)
-        self.downloads, self._pins_file = Path(downloads), Path(results, "revisions.json")
+        self.results, self.downloads, self._pins_file = Path(results), Path(downloads), Path(results, "revisions.json")
         self.pins: dict[str, str] = read_json(self._pins_file) if self._pins_file.exists() else {}
 
     def files(self, folder: PathLike, paths: Iterable[PathLike]) -> Input:

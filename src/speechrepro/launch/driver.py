@@ -5,17 +5,21 @@ Only this module and slurm.py reach inside Snakemake. tests/cluster holds them t
 
 import atexit
 import os
+import pickle
 import secrets
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from snakemake.deployment.conda import CondaEnvFileSpec
 from snakemake.logging import logger
 from snakemake.settings.types import DeploymentMethod
 from snakemake.sourcecache import LocalSourceFile
 
 from speechrepro.core import room
+from speechrepro.core.errors import InputError
 from speechrepro.core.failures import Failure
 from speechrepro.core.files import write_json
 from speechrepro.core.jobs import Schedule
@@ -26,6 +30,7 @@ from speechrepro.launch.slurm import Slurm
 from speechrepro.launch.snapshot import import_from, remove_earlier, take_snapshot
 from speechrepro.launch.status import failed_jobs
 from speechrepro.launch.watcher import KILLED, Watcher, cause_in, list_entries
+from speechrepro.models.model import Model
 from speechrepro.report import manifest
 from speechrepro.report.results import Results
 from speechrepro.run import ALL, Run
@@ -74,8 +79,22 @@ class Driver:
             room.check_room(needs)
             room.check_caches(self._on_slurm)
             _say(*room.describe(needs))
-        run.start(target, self._in_conda_envs)
+        run.start(target, self._in_conda_envs, self._try_encoders)
         self._published = not run.out_of_date()
+
+    def _try_encoders(self, models: Sequence[Model]) -> None:
+        """In a process of their own, since this one may have no torch, and the code may be the user's."""
+        assert self._snapshot
+        python, log = Path(sys.executable), self._run.results / "logs/trials.log"
+        if self._in_conda_envs:
+            env = CondaEnvFileSpec(LocalSourceFile(self._snapshot / "envs/encoders.yaml")).get_conda_env(self._workflow)
+            env.create()
+            python = Path(env.address, "bin/python")
+        log.parent.mkdir(exist_ok=True)
+        _say(f"Trying {len(models)} model{'s' * (len(models) > 1)} on one example.")
+        command = [str(python), str(self._snapshot / "scripts/try_encoders.py"), str(log)]
+        if subprocess.run(command, input=pickle.dumps(models)).returncode:
+            raise InputError("no job was started, since a model could not be tried")
 
     @property
     def _on_slurm(self) -> bool:

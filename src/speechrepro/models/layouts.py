@@ -119,9 +119,9 @@ def text_layout(config: Config) -> Shapes:
 
 
 def encoder_layout(kind: str, config: Config) -> Shapes:
-    if kind == "whisper":
-        return whisper_layout(config)
-    return {"wav2vec": wav2vec_layout, "exhubert": exhubert_layout, "text": text_layout}[kind](config)
+    """Empty for a kind whose names transformers checks when it loads them."""
+    layouts = {"wav2vec": wav2vec_layout, "exhubert": exhubert_layout, "text": text_layout}
+    return whisper_layout(config) if kind == "whisper" else layouts[kind](config) if kind in layouts else {}
 
 
 def parts_of(names: Iterable[str]) -> set[str]:

@@ -29,7 +29,7 @@ class Model:
     """An encoder, recogniser or voice, as it goes into a job's settings.
 
     In a key:
-      files: its folder, or None if it has no files. An adapter's identity covers its base too.
+      files: its folder or file, or None if it has no files. An adapter's identity covers its base too.
       kind: its name in its registry.
       options: whatever else decides its output.
     For loading:
@@ -42,7 +42,8 @@ class Model:
       window_seconds: the length to which it pads each example, or 0.
       parameters, flops_per_second: of its matrices, which are nearly all. The second is for a second of speech.
       missing_packages: one line for each lack, saying how to mend it.
-    The sizes come from its files. They are guessed from its name only while it is not downloaded.
+      trial, tried: for an encoder, the file that keeps what one example showed of it, and whether that is there yet.
+    The sizes come from that trial, or until then from its files, or until those are downloaded from its name.
     """
 
     files: Input | None
@@ -58,6 +59,8 @@ class Model:
     parameters: int = field(default=0, compare=False)
     flops_per_second: float = field(default=0, compare=False)
     missing_packages: tuple[str, ...] = field(default=(), compare=False)
+    trial: Path | None = field(default=None, compare=False)
+    tried: bool = field(default=False, compare=False)
 
     @property
     def from_hub(self) -> bool:

@@ -37,30 +37,19 @@ def spans(sizes: Sequence[int], capacity: float) -> Iterator[slice]:
         yield slice(start, len(sizes))
 
 
-class PackedEncoder(ABC):
-    """An `Encoder` whose forward pass writes a whole batch's states in place.
+class CheckedEncoder(ABC):
+    """An `Encoder` that computes in 16 bits where a sample shows that to be safe, and redoes what overflows."""
 
-    capacity: the largest sum of examples' sizes in one pass. It is lowered for good if the device runs out of memory.
-    """
-
-    def __init__(self, layers: int, width: int, device: torch.device, capacity: int) -> None:
-        self.layers, self.width, self.device, self.capacity = layers, width, device, capacity
-        self.precision = Precision()
+    def __init__(self, layers: int, width: int, device: torch.device) -> None:
+        self.layers, self.width, self.device, self.precision = layers, width, device, Precision()
 
     def prepare(self, examples: Sequence[Any]) -> Sequence[Any]:
         """The host's part, such as tokenising."""
         return examples
 
     @abstractmethod
-    def frames(self, example: Any) -> int:
-        """Of a prepared example."""
-
-    def size(self, example: Any) -> int:
-        return self.frames(example)
-
-    @abstractmethod
-    def forward(self, batch: Sequence[Any], segments: Segments, states: torch.Tensor, run: Precision) -> None:
-        """Fill the float32 [layers, frames, width] `states`."""
+    def _run(self, examples: Sequence[Any], precision: Precision) -> Packed:
+        """Of prepared examples."""
 
     def sample(self) -> Sequence[Any]:
         return sample.waves()
@@ -96,6 +85,28 @@ class PackedEncoder(ABC):
                     "the encoder's output is not finite in float32: its weights or its input are damaged"
                 )
         return states
+
+
+class PackedEncoder(CheckedEncoder):
+    """Its forward pass writes a whole batch's states in place.
+
+    capacity: the largest sum of examples' sizes in one pass. It is lowered for good if the device runs out of memory.
+    """
+
+    def __init__(self, layers: int, width: int, device: torch.device, capacity: int) -> None:
+        super().__init__(layers, width, device)
+        self.capacity = capacity
+
+    @abstractmethod
+    def frames(self, example: Any) -> int:
+        """Of a prepared example."""
+
+    def size(self, example: Any) -> int:
+        return self.frames(example)
+
+    @abstractmethod
+    def forward(self, batch: Sequence[Any], segments: Segments, states: torch.Tensor, run: Precision) -> None:
+        """Fill the float32 [layers, frames, width] `states`."""
 
     def _run(self, examples: Sequence[Any], precision: Precision) -> Packed:
         lengths, sizes = [self.frames(each) for each in examples], [self.size(each) for each in examples]

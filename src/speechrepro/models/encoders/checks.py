@@ -15,18 +15,44 @@ TOKENIZER_FILES = ("tokenizer.json", "vocab.*", "*.model")
 TEXT_LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 
 
+def has_quick_path(folder: Path, base: Path, config: Config) -> bool:
+    """Whether it is like the published models of a family that has code of its own here."""
+    preprocessor = _preprocessor(folder) or _preprocessor(base)
+    return (
+        config.get("model_type") in SPEECH_TYPES
+        and all(config.get(key, "gelu") == "gelu" for key in ("hidden_act", "feat_extract_activation"))
+        and config.get("max_source_positions") in (None, WHISPER_SECONDS * WHISPER_FRAMES_PER_SECOND)
+        and preprocessor.get("sampling_rate", SAMPLE_RATE) == SAMPLE_RATE
+    )
+
+
+def check_general_model(folder: Path, base: Path, config: Config, normalize: bool | None) -> None:
+    preprocessor, model_type = _preprocessor(folder) or _preprocessor(base), config.get("model_type")
+    _refuse_own_code(base, config)
+    if not preprocessor:
+        raise InputError(
+            f"{folder}: a {model_type} model needs its audio preprocessor; save its preprocessor_config.json there. "
+            "A model that reads text has the kind text"
+        )
+    if normalize is not None and "do_normalize" not in preprocessor:
+        raise InputError(f"{folder}: the preprocessor of a {model_type} model has no `normalize` to set")
+
+
+def _refuse_own_code(base: Path, config: Config) -> None:
+    if "auto_map" in config and not _is_in_transformers(str(model_type := config.get("model_type"))):
+        raise InputError(
+            f"{base}: a {model_type} model needs code from its own folder, which is never run. "
+            "If you trust that code, load the model in a module of your own"
+        )
+
+
+def preprocessor_folder(folder: Path, base: Path) -> Path:
+    return folder if _preprocessor(folder) else base
+
+
 def check_speech_model(folder: Path, base: Path, config: Config, normalize: bool | None) -> bool:
     """Whether its waveform is normalised: as `normalize` says, or else as its preprocessor does."""
-    preprocessor = _preprocessor(folder) or _preprocessor(base)
-    if (model_type := config.get("model_type")) not in SPEECH_TYPES:
-        raise InputError(f"{base}: a {model_type} model is not one of {', '.join(SPEECH_TYPES)}")
-    for key in ("hidden_act", "feat_extract_activation"):
-        if config.get(key, "gelu") != "gelu":
-            raise InputError(f"{base}: {key} is {config[key]}, and only gelu is supported")
-    if config.get("max_source_positions") not in (None, WHISPER_SECONDS * WHISPER_FRAMES_PER_SECOND):
-        raise InputError(f"{base}: its window is not {WHISPER_SECONDS} s long, as Whisper's is")
-    if (rate := preprocessor.get("sampling_rate", SAMPLE_RATE)) != SAMPLE_RATE:
-        raise InputError(f"{folder}: the model reads {rate} Hz, and only 16 kHz is supported")
+    preprocessor, model_type = _preprocessor(folder) or _preprocessor(base), config.get("model_type")
     if normalize is not None:
         return normalize
     if not preprocessor:
@@ -40,7 +66,8 @@ def _preprocessor(folder: Path) -> dict[str, Any]:
     if (folder / "preprocessor_config.json").exists():
         return read_settings(folder, "preprocessor_config.json")
     if (folder / "processor_config.json").exists():
-        return dict(read_settings(folder, "processor_config.json").get("feature_extractor", {}))
+        settings = read_settings(folder, "processor_config.json")
+        return dict(settings.get("feature_extractor") or settings.get("audio_processor") or {})
     return {}
 
 
@@ -56,8 +83,7 @@ def check_text_model(folder: Path, base: Path, config: Config) -> None:
     tokenizer = tokenizer_folder(folder, base)
     if config.get("is_encoder_decoder") or not any(key in config for key in TEXT_LENGTHS):
         raise InputError(f"{base}: a {model_type} model is not a BERT-like text encoder")
-    if "auto_map" in config and not _is_in_transformers(str(model_type)):
-        raise InputError(f"{base}: a {model_type} model needs code from its own folder, which is never run")
+    _refuse_own_code(base, config)
     refuse_pointer(next(file for pattern in TOKENIZER_FILES for file in sorted(tokenizer.glob(pattern))))
     if (tokenizer / "tokenizer.json").exists():
         read_settings(tokenizer, "tokenizer.json")
