@@ -13,6 +13,7 @@ published: [] # your own tables of published figures, to compare with
 speechglue:
   glue: nyu-mll/glue  # or a folder in GLUE's official TSV layout
   tasks: [cola, sst2, mrpc, qqp, stsb, mnli, qnli, rte, wnli]
+  own_tasks: {}  # such as irony: {train: irony-train.csv, dev: irony-dev.csv}; list it in `tasks` too
   limit: {train: null, dev: null}  # rows in a seeded sample; null takes them all
   # Coqui needs its extra or its conda env. {backend: piper, model: en_US-ljspeech-medium} needs neither, and no GPU.
   voice: {backend: coqui, model: tts_models/en/ljspeech/vits}

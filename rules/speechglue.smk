@@ -74,11 +74,36 @@ rule speechglue_synthesize:
         "../scripts/run_job.py"
 
 
+rule speechglue_load:
+    """Read a recorded task's audio into the store."""
+    input:
+        examples=stored("speechglue_prepare/{examples}"),
+    output:
+        result("speechglue_load/{key}"),
+    log:
+        f"{RESULTS}/logs/speechglue_load/{{key}}.log",
+    benchmark:
+        f"{RESULTS}/benchmarks/speechglue_load/{{key}}.tsv"
+    conda:
+        "../envs/analysis.yaml"
+    threads: job_threads
+    resources:
+        mem_mb=job_memory,
+        runtime=job_minutes,
+    params:
+        job=job_label,
+    message:
+        "{params.job}"
+    script:
+        "../scripts/run_job.py"
+
+
 rule speechglue_measure:
-    """Sum up a task's hours of speech, so that the tables need no audio."""
+    """Sum up a task's hours of speech and keep a few clips, so that the tables need no audio."""
     input:
         examples=stored("speechglue_prepare/{examples}"),
         speech=stored("speechglue_synthesize/{speech}"),
+        recordings=stored("speechglue_load/{speech}"),
     output:
         result("speechglue_measure/{key}"),
     log:
@@ -130,6 +155,7 @@ rule speechglue_encode:
     input:
         examples=stored("speechglue_prepare/{examples}"),
         speech=stored("speechglue_synthesize/{speech}"),
+        recordings=stored("speechglue_load/{speech}"),
         parts=stored("speechglue_encode/{parts}"),
     output:
         result("speechglue_encode/{key}", scratch=True),
@@ -156,6 +182,7 @@ rule speechglue_probe:
     input:
         examples=stored("speechglue_prepare/{examples}"),
         speech=stored("speechglue_synthesize/{speech}"),
+        recordings=stored("speechglue_load/{speech}"),
         frames=stored("speechglue_encode/{frames}"),
         earlier=stored("speechglue_probe/{earlier}"),
     output:

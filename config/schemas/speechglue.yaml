@@ -8,7 +8,22 @@ properties:
     type: array
     minItems: 1
     uniqueItems: true
-    items: {enum: [cola, sst2, mrpc, qqp, stsb, mnli, qnli, rte, wnli]}
+    items: {type: string}
+  own_tasks:
+    type: object
+    propertyNames: {type: string, pattern: "^(?!overall$)[A-Za-z0-9][A-Za-z0-9_.+-]*$"}
+    additionalProperties:
+      type: object
+      additionalProperties: false
+      required: [train, dev]
+      properties:
+        train: &text {type: string, minLength: 1}
+        dev: *text
+        predict: {enum: [class, number]}
+        columns:
+          type: object
+          additionalProperties: false
+          properties: {label: *text, text: *text, text2: *text, audio: *text, audio2: *text}
   limit:
     type: object
     additionalProperties: false
@@ -36,6 +51,7 @@ properties:
         kind: {enum: [speech, random, fbank, phonemes, text]}
         model: {type: string, minLength: 1}
         normalize: {type: boolean}
+        options: {type: object}
         seed: {type: integer, minimum: 0}
   probes:
     type: array

@@ -119,6 +119,24 @@ def _report(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _compare(arguments: argparse.Namespace) -> int:
+    from speechrepro.core.outputs import write_table
+    from speechrepro.report.comparison import compare_runs, in_words
+    from speechrepro.report.manifest import open_results, published_tables
+    from speechrepro.report.results import Results
+    from speechrepro.studies import STUDIES, comparisons
+
+    folders = [open_results(each) for each in (arguments.first, *arguments.others)]
+    if len({folder.resolve() for folder in folders}) < len(folders):
+        raise InputError("a run is named twice")
+    runs = {str(folder): Results(published_tables(folder, STUDIES)[0]) for folder in folders}
+    table = compare_runs(runs, comparisons())
+    if arguments.output:
+        write_table(table, arguments.output)
+    print("\n".join(in_words(runs, table)))
+    return 0
+
+
 def _clean(arguments: argparse.Namespace) -> int:
     from speechrepro.commands import clean
 
@@ -169,6 +187,12 @@ def _parser() -> argparse.ArgumentParser:
             "results", nargs="?", type=Path, default="results", help="default: the one run under results/"
         )
         each.set_defaults(command=command)
+
+    compare = commands.add_parser("compare", help="set runs side by side: what they differ in, and by how much")
+    compare.add_argument("first", type=Path, metavar="RESULTS", help="the run that the others are measured against")
+    compare.add_argument("others", type=Path, nargs="+", metavar="RESULTS")
+    compare.add_argument("--output", type=Path, metavar="FILE.csv", help="also write the differences as a table")
+    compare.set_defaults(command=_compare)
 
     search = commands.add_parser("search", help="list the best matches to a reference utterance and conditions")
     add_search_arguments(search)

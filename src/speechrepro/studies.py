@@ -1,6 +1,7 @@
 """The studies that the workflow knows, and the jobs that join their tables in one report."""
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,12 @@ class Plans(dict[str, Plan]):
 
 def papers() -> list[Paper]:
     return [resolve_name(f"speechrepro.{study}.paper:PAPER") for study in STUDIES]
+
+
+def comparisons() -> dict[str, Any]:
+    """The `shared_cells` of each study that has a comparison.py."""
+    modules = {study: f"speechrepro.{study}.comparison" for study in STUDIES}
+    return {study: resolve_name(f"{module}:shared_cells") for study, module in modules.items() if find_spec(module)}
 
 
 def plan_studies(context: Context, root: Path) -> tuple[Plans, dict[str, Job]]:

@@ -171,7 +171,7 @@ def test_models_of_other_families_are_refused(inputs, tmp_path):
         config.save_pretrained(text)
         with pytest.raises(InputError, match="not a BERT-like text encoder"):
             find_encoder(str(text), inputs, reads="text")
-        with pytest.raises(InputError, match="is not one of wav2vec2"):
+        with pytest.raises(InputError, match="needs its audio preprocessor"):
             find_encoder(str(text), inputs)
     save(text, "BertModel")
     edit_json(text / "config.json", quantization_config={"load_in_8bit": True})

@@ -11,6 +11,9 @@ KEYS = {
     "speechglue": ["task", "split", "system", "metric"],
     "speechglue_layers": ["task", "system"],
     "speechglue_pooled": ["task", "split", "system", "metric"],
+    "speechglue_curves": ["task", "system"],
+    "speechglue_overall": ["system"],
+    "speechglue_pairs": ["task", "system", "other"],
     "speechglue_data": ["task", "split"],
 }
 
@@ -28,7 +31,7 @@ def runs(lab, models, monkeypatch):
 def test_each_row_is_a_whole_runs_or_is_marked_as_failed(runs):
     assert "status" not in runs.whole["speechglue"] and "failures" not in runs.whole
     # The reason for a second-hand figure quotes the scores that are nearest to it.
-    runs.check_random_failures(KEYS, rounds=4, exempt=["reason"])
+    runs.check_random_failures(KEYS, rounds=4, exempt=["reason", "p_adjusted"])
 
 
 def test_a_failed_probe_costs_its_cell_and_the_claim_that_needs_it(runs):

@@ -52,7 +52,7 @@ def test_gradients_are_autograds_on_each_example_in_float64(device, dtype, toler
     given = source.compute(range(8))._replace(scales=torch.tensor([1.0, 4] * 4, device=device))
     probe = Probe(5, 24, 0, 3, [1, 2], device)
     probe.parameters.data[:, :5] = torch.linspace(-2, 2, 10).view(2, 5)
-    (size_of_loss * summed_loss(probe(given, streams([1, 2]), dtype), labels.to(device))).backward()
+    (size_of_loss * summed_loss(probe(given, streams([1, 2]), dtype), labels.to(device))).sum().backward()
     for seed, stream in enumerate(streams([1, 2])):
         plain = {name: value[seed].detach().cpu().double().requires_grad_() for name, value in probe.named().items()}
         for values, scale, label in zip(given.examples(), given.scales.tolist(), labels, strict=True):
@@ -184,7 +184,7 @@ def test_phonemes_train_with_nothing_left_on_the_host():
     probe, ids = Probe(1, 128, 50, 1, [1, 2], META), torch.zeros(9, dtype=torch.long, device=META)
     with Counted() as counted:
         outputs = probe(Frames([ids], torch.ones(2, device=META), [4, 5]), streams([1, 2]))
-        summed_loss(outputs, torch.ones(2, device=META)).backward()
+        summed_loss(outputs, torch.ones(2, device=META)).sum().backward()
     assert (counted.waits, probe.parameters.grad.shape) == (0, probe.parameters.shape)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from speechrepro.core.audio import write_wav
 from speechrepro.core.files import read_arrays, read_json
 from speechrepro.core.items import Items
 from speechrepro.speechglue import frames, plan
@@ -57,6 +58,18 @@ def test_synthesize_measure_and_recognize(make_lab, tmp_path, golden):
     )  # a word may go either way in another arithmetic
 
 
+def test_load(lab, golden):
+    for split, hertz in (("train", (200, 400)), ("dev", (300,))):
+        for each in hertz:
+            write_wav(np.sin(np.arange(10 * each) * each / 2500) * each / 500, lab.folder / f"{each}.wav")
+        rows = "".join(f"{each}.wav,{'low' if each < 350 else 'high'}\n" for each in hertz)
+        (lab.folder / f"{split}.csv").write_text(f"audio,label\n{rows}")
+    files = {split: str(lab.folder / f"{split}.csv") for split in ("train", "dev")}
+    lab.settings |= {"tasks": ["tones"], "own_tasks": {"tones": files}}
+    loaded = Items(lab.make(lab.plan("speechglue").tables.inputs["measures"]["tones"].inputs["speech"]))
+    golden(plan.LOAD, [[len(wave), wave.std()] for wave in loaded])
+
+
 def test_encode(lab, stsb, golden):
     encoded = {name: Items(lab.make(job.inputs["frames"]))[3] for name, job in stsb["pooled"].items()}
     golden(plan.ENCODE, {name: [states.shape, states[:, -1, :2]] for name, states in encoded.items()}, atol=5e-3)
@@ -64,7 +77,10 @@ def test_encode(lab, stsb, golden):
 
 def test_probe(lab, stsb, golden):
     probes = {name: read_arrays(lab.make(job) / "probe.npz") for name, job in stsb["probes"].items()}
-    last = {name: [probe["predictions"][-1, 0], probe["layer_weights"][-1, 1]] for name, probe in probes.items()}
+    last = {
+        name: [probe["predictions"][-1, 0], probe["layer_weights"][-1, 1], probe["losses"]]
+        for name, probe in probes.items()
+    }
     golden(plan.PROBE, last, atol=0.01)
 
 

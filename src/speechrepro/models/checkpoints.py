@@ -26,7 +26,8 @@ def expand(pattern: str) -> list[Checkpoint]:
     before, _, after = str(Path(*parts)).partition("*")
     if "*" in after:
         raise InputError(f"model `{pattern}`: a pattern has one `*`, which stands for the step")
-    depth, found = next(place for place, part in enumerate(parts) if "*" in part), {}
+    depth = next(place for place, part in enumerate(parts) if "*" in part)
+    found: dict[int, Checkpoint] = {}
     for path in sorted(glob.glob(f"{glob.escape(before)}*{glob.escape(after)}")):  # noqa: PTH207
         if not Path(path).is_dir():
             continue

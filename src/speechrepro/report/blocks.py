@@ -34,13 +34,19 @@ STYLE: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Cell:
-    """A figure, with its interval or published value as a smaller `aside`."""
+    """A figure, with its interval or published value as a smaller `aside`. `mark` is BEST or TIED.
+
+    With `sound`, the address of a clip, it is a player.
+    """
 
     text: str
     aside: str = ""
     verdict: str = ""
+    mark: str = ""
+    sound: str = ""
 
 
+BEST, TIED = "best", "tied"
 FAILED_CELL = Cell(FAILED, verdict=FAILED)
 
 

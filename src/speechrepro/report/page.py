@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from speechrepro.core.files import atomic, write_text
-from speechrepro.report.blocks import STYLE, Block, Cell, Plot, Section, Tabular, interval, listing, number
+from speechrepro.report.blocks import BEST, STYLE, TIED, Block, Cell, Plot, Section, Tabular, interval, listing, number
 from speechrepro.report.failed import FAILED, count_jobs, failures_of
 from speechrepro.report.paper import CLAIM_VERDICTS, DIFFERS, FIGURE_VERDICTS, Paper
 from speechrepro.report.results import Results
@@ -22,6 +22,7 @@ SHORTEST_MEASURED_SECONDS = 2  # in a version-1 folder memory was sampled, which
 LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"}
 LATEX_ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+LATEX_MARKS = {BEST: r"\textbf{\underline{%s}}", TIED: r"\underline{%s}"}
 
 
 def write_report(
@@ -174,7 +175,8 @@ def to_latex(table: Tabular, synthetic: bool) -> str:
 
 def _latex_row(cells: Sequence[Cell | str]) -> str:
     written = [
-        _escape(cell.text) + (rf" {{\scriptsize ({_escape(cell.aside)})}}" if cell.aside else "")
+        LATEX_MARKS.get(cell.mark, "%s") % _escape(cell.text)
+        + (rf" {{\scriptsize ({_escape(cell.aside)})}}" if cell.aside else "")
         for cell in (cell if isinstance(cell, Cell) else Cell(cell) for cell in cells)
     ]
     return " & ".join(written) + r" \\"

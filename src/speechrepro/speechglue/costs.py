@@ -100,6 +100,9 @@ class TaskCosts:
         """One pass over the task's text, or over the index of its speech."""
         return Cost(self.train_rows / 1e3, megabytes=2000 + self.index_megabytes)
 
+    def loading(self) -> Cost:
+        return Cost(self.seconds / 200 + self.rows / 100, disk_bytes=self.seconds * AUDIO_BYTES_PER_SECOND)
+
     def speaking(self, voice: Model) -> Cost:
         backend = VOICES[voice.kind]
         cpu_speed = self.rates["cpu"].voices.get(voice.kind, backend.cpu_speed)

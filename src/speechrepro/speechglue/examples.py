@@ -1,5 +1,6 @@
 """A task's normalised, sampled examples, which every stage after the first reads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,10 +8,15 @@ import numpy as np
 
 from speechrepro.core.files import atomic
 
+DEV_ROWS = "dev.json"
+
 
 @dataclass(frozen=True)
 class Examples:
-    """Training examples come first. Each row of `parts` numbers its one or two texts in `sentences`."""
+    """Training examples come first. Each row of `parts` numbers its one or two texts in `sentences`.
+
+    In a recorded task, the sentences are the recordings' hashes.
+    """
 
     sentences: list[str]
     parts: np.ndarray
@@ -22,6 +28,12 @@ class Examples:
 
     def texts(self, example: int) -> list[str]:
         return [self.sentences[part] for part in self.parts[example]]
+
+    def dev_splits(self) -> Iterator[tuple[str, np.ndarray, slice]]:
+        """Each dev split's labels, and its place among a probe's predictions."""
+        offset = len(self.splits["train"])
+        for split, rows in list(self.splits.items())[1:]:
+            yield split, self.labels[rows], slice(rows.start - offset, rows.stop - offset)
 
     def save(self, folder: Path) -> None:
         with atomic(folder / "examples.npz") as temporary:

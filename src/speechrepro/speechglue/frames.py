@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from speechrepro.core.audio import SAMPLE_RATE
 from speechrepro.core.items import Items
 from speechrepro.core.node import sized_as, to_device
 from speechrepro.models.encoders import Encoder, load_encoder
 from speechrepro.models.encoders.batching import Packed, spans
+from speechrepro.models.encoders.trials import WRAPPED
 from speechrepro.models.kernels import fastest_dense
 from speechrepro.models.model import Model
 from speechrepro.speechglue.examples import Examples
@@ -121,7 +123,13 @@ class WaveFrames(EncodedFrames):
     def __init__(self, model: Model, examples: Examples, speech: Path, device: torch.device, dense: Any = None) -> None:
         super().__init__(model, device, dense)
         self._speech = Speech(examples, speech)
-        self.items, self.lengths = self._speech.sentences, self._speech.samples // SAMPLES_PER_FRAME + 1
+        hop, window = SAMPLES_PER_FRAME, 0
+        if model.kind in WRAPPED:
+            hop, window = (
+                min(hop, max(1, int(SAMPLE_RATE / model.frames_per_second))),
+                model.window_seconds * SAMPLE_RATE,
+            )
+        self.items, self.lengths = self._speech.sentences, self._speech.samples.clip(min=window) // hop + 1
 
     def fetch(self, group: Sequence[int]) -> list[np.ndarray]:
         return [self._speech.wave(example) for example in group]

@@ -13,6 +13,7 @@ MAX_TEXT = 5_000
 MAX_BROKEN_SHARE = 0.01
 MAX_SCORE = 5
 BINARY = ("0", "1")
+TEXT, AUDIO = ("text", "text2"), ("audio", "audio2")  # the columns of a user's own task
 ENTAILMENT = ("entailment", "not_entailment")
 
 
@@ -32,6 +33,10 @@ class Task:
     @property
     def splits(self) -> tuple[str, ...]:
         return ("train", *self.dev_splits)
+
+    @property
+    def recorded(self) -> bool:
+        return self.texts[0] in AUDIO
 
     @property
     def outputs(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from speechrepro.report.failed import failed_names, is_failed
 from speechrepro.report.headlines import scores_in_words
@@ -13,6 +14,7 @@ from speechrepro.report.paper import PERCENT, Claim, Departure, Finding, Paper, 
 from speechrepro.report.results import Results
 from speechrepro.speechglue.glue import OFFICIAL, schedule_of
 from speechrepro.speechglue.headlines import headlines
+from speechrepro.speechglue.ranking import OVERALL, pairs_of
 
 BATCH_SIZE, LEARNING_RATE = 32, 1e-4
 ROW_TOLERANCE = 0.001  # releases differ by a few broken lines, and the authors drop rows too
@@ -67,9 +69,12 @@ def schedule(task: str, probe: Mapping[str, Any]) -> dict[str, Any]:
 def departures(settings: Mapping[str, Any], counts: Mapping[str, Any]) -> Iterator[Departure]:
     """`counts` has the rows `used` in each split of each task that was read. Chance goes by the dev labels alone."""
     systems = settings["systems"]
-    if settings["glue"] == "demo":
+    if settings["glue"] == "demo" and OFFICIAL.keys() & settings["tasks"]:
         yield Departure("data", "made-up sentences", "GLUE")
     for task in settings["tasks"]:
+        if task not in OFFICIAL:
+            yield Departure("task", f"your own {task}", "GLUE's nine", {"task": task})
+            continue
         probes = [{"task": task, "system": name} for name in systems]
         for split, official in OFFICIAL[task][0].items() if task in counts else ():
             used = counts[task][split]["used"]
@@ -86,8 +91,8 @@ def departures(settings: Mapping[str, Any], counts: Mapping[str, Any]) -> Iterat
     for name, system in systems.items():
         scope = {"system": name}
         if name in settings["folders"]:
-            system = {**system, "model": f"the folder {system['model']}"}
-        if system["kind"] != "text" and not is_ljspeech:
+            system = {**system, "model": f"the {'module' if '.py:' in system['model'] else 'folder'} {system['model']}"}
+        if system["kind"] != "text" and settings["speaks"] and not is_ljspeech:
             yield Departure(
                 "voice",
                 voice if settings["voice_is_downloaded"] else f"your own {voice}",
@@ -137,34 +142,55 @@ def nearest(figure: Row, results: Results) -> str:
 
 
 def findings(results: Results) -> Iterator[Finding]:
-    """The speech models' mean headline score against the best rival's, averaged over dev sets."""
-    rows = results["speechglue"].query("headline")
-    rows = rows[~(rows.groupby(["task", "split"])["examples"].transform("max") < FEWEST_EXAMPLES)]  # or of unknown size
-    over_seeds = (1.96 * rows["sd"] / np.sqrt(rows["seeds"])).fillna(0)
-    rows = rows.assign(margin=np.hypot((rows["ci_high"] - rows["ci_low"]) / 2, over_seeds))
-    rows = rows.fillna({"value": 0, "margin": 0})  # a constant prediction correlates with nothing
-    systems = rows.groupby(["kind", "system"], as_index=False).agg(
-        value=("value", "mean"), margin=("margin", lambda margins: math.hypot(*margins) / len(margins))
-    )
-    speech, tasks = systems[systems["kind"] == "speech"], list(rows["task"].unique())
+    """The speech models' mean headline score against the best rival's, averaged over dev sets, and then each one's."""
+    every = results["speechglue"].query("headline")
+    every = every[
+        ~(every.groupby(["task", "split"])["examples"].transform("max") < FEWEST_EXAMPLES)
+    ]  # or of unknown size
+    over_seeds = (1.96 * every["sd"] / np.sqrt(every["seeds"])).fillna(0)
+    every = every.assign(margin=np.hypot((every["ci_high"] - every["ci_low"]) / 2, over_seeds))
+    every = every.fillna({"value": 0, "margin": 0})  # a constant prediction correlates with nothing
     for kinds, claim in CLAIMS.items():
-        rivals = systems[systems["kind"].isin(kinds)]
-        if rows.empty:
+        rows = every[every["kind"].isin(["speech", *kinds])]
+        # A system that reads text has no score on a recorded task.
+        rows = rows[rows.groupby("task")["system"].transform("nunique") == rows["system"].nunique()]
+        systems = rows.groupby(["kind", "system"], as_index=False, sort=False).agg(
+            value=("value", "mean"), margin=("margin", lambda margins: math.hypot(*margins) / len(margins))
+        )
+        speech, rivals = systems[systems["kind"] == "speech"], systems[systems["kind"] != "speech"]
+        if every.empty:
             yield Finding(claim, departures=f"no dev set has {FEWEST_EXAMPLES} examples")
         elif speech.empty or rivals.empty:
             yield Finding(claim, departures=f"needs a system of the kind speech, and one of {' or '.join(kinds)}")
-        elif lost := failed_names(rows[rows["kind"].isin(["speech", *kinds])], "task", "system"):
+        elif lost := failed_names(rows, "task", "system"):
             yield Finding(claim, departures=f"lacks {lost}", failed=True)
         else:
-            best = rivals.loc[rivals["value"].idxmax()]
-            lead, margin = speech["value"].mean() - best["value"], math.hypot(speech["margin"].mean(), best["margin"])
-            unlike = describe_departures(
-                results, "speechglue", task=tasks, system=[*speech["system"], *rivals["system"]]
-            )
-            if not unlike and len(tasks) != len(OFFICIAL):
-                unlike = f"{len(tasks)} of the paper's {len(OFFICIAL)} tasks"
-            scope = f"{', '.join(tasks) if len(tasks) < 4 else f'{len(tasks)} tasks'}, against {best['system']}"
-            yield Finding(claim, scope, lead, lead - margin, lead + margin, unlike)
+            yield from _leads(results, claim, list(rows["task"].unique()), speech, rivals)
+
+
+def _leads(
+    results: Results, claim: Claim, tasks: list[str], speech: pd.DataFrame, rivals: pd.DataFrame
+) -> Iterator[Finding]:
+    best = rivals.loc[rivals["value"].idxmax()]
+    scope = f"{', '.join(tasks) if len(tasks) < 4 else f'{len(tasks)} tasks'}, against {best['system']}"
+
+    def lead(some: pd.DataFrame) -> tuple[float, float, float]:
+        value, margin = some["value"].mean() - best["value"], math.hypot(some["margin"].mean(), best["margin"])
+        return value, value - margin, value + margin
+
+    unlike = describe_departures(results, "speechglue", task=tasks, system=[*speech["system"], *rivals["system"]])
+    if not unlike and len(tasks) != len(OFFICIAL):
+        unlike = f"{len(tasks)} of the paper's {len(OFFICIAL)} tasks"
+    yield Finding(claim, scope, *lead(speech), unlike)
+    pairs = pairs_of(results)
+    pairs = pairs[pairs["other"] == best["system"]]
+    is_paired = set(pairs["task"]) == {OVERALL, *tasks}
+    pairs = pairs[pairs["task"] == OVERALL].set_index("system")[["difference", "ci_low", "ci_high"]]
+    for system, own in speech.groupby("system", sort=False) if len(speech) > 1 else ():
+        value, low, high = pairs.loc[system] if is_paired else lead(own)
+        yield Finding(
+            claim, f"{system} alone, on {scope}", value, low, high, "the paper's claim is not about one system"
+        )
 
 
 PAPER = Paper(

@@ -2,6 +2,8 @@
 
 prepare -> synthesize -> encode -> probe, pool -> tabulate
                       -> measure, recognize    ->
+
+A recorded task has `load` in place of `synthesize`.
 """
 
 from collections.abc import Mapping
@@ -17,22 +19,25 @@ from speechrepro.models.model import Model
 from speechrepro.models.recognizers import find_recognizer
 from speechrepro.models.voices import find_voice
 from speechrepro.speechglue import costs, demo, paper
-from speechrepro.speechglue.glue import TASKS, split_file
-from speechrepro.speechglue.systems import System, find_system
+from speechrepro.speechglue.glue import TASKS, Task, split_file
+from speechrepro.speechglue.own_tasks import read_own_task
+from speechrepro.speechglue.systems import System, expand_patterns, find_system
 
 DEMO = Stage("speechglue_demo", "speechrepro.speechglue.demo:write_demo", version=1)
-PREPARE = Stage("speechglue_prepare", "speechrepro.speechglue.prepare:prepare", version=2)
+PREPARE = Stage("speechglue_prepare", "speechrepro.speechglue.prepare:prepare", version=3)
 SYNTHESIZE = Stage("speechglue_synthesize", "speechrepro.speechglue.synthesis:synthesize", version=1)
-MEASURE = Stage("speechglue_measure", "speechrepro.speechglue.synthesis:measure_speech", version=1)
+LOAD = Stage("speechglue_load", "speechrepro.speechglue.synthesis:load_recordings", version=1)
+MEASURE = Stage("speechglue_measure", "speechrepro.speechglue.synthesis:measure_speech", version=2)
 RECOGNIZE = Stage("speechglue_recognize", "speechrepro.speechglue.recognition:recognize", version=2)
 ENCODE = Stage("speechglue_encode", "speechrepro.speechglue.cache:encode", version=1, scratch=True)
-PROBE = Stage("speechglue_probe", "speechrepro.speechglue.training:train", version=1)
+PROBE = Stage("speechglue_probe", "speechrepro.speechglue.training:train", version=2)
 POOL = Stage("speechglue_pool", "speechrepro.speechglue.pooled:probe_pooled", version=1)
 TABULATE = Stage("speechglue_tabulate", "speechrepro.speechglue.tables:write_tables")
 
 # For one result. A longer chain overflows Python's stack in Snakemake, and on CPUs the paper's would have thousands.
 MOST_JOBS, MOST_JOBS_ON_CPUS = 100, 10
-SHOWN_IN_TABLES = ("glue", "voice", "recognizer_sample", "precision", "systems", "probe")
+SHOWN_IN_TABLES = ("glue", "voice", "recognizer_sample", "precision", "probe")
+CLIPS = 3  # of each spoken task, to listen to. The user's recordings stay out of the report, which is sent around.
 
 
 @dataclass
@@ -41,6 +46,7 @@ class _TaskPlan:
 
     context: Context
     name: str
+    task: Task
     costs: costs.TaskCosts
     examples: Job
     speech: Job | None = None
@@ -68,10 +74,11 @@ class _TaskPlan:
         return {"examples": self.examples, **({"speech": speech} if speech else {})}
 
     def measure(self) -> Job:
-        return self.context.job(MEASURE, self.name, inputs=self.spoken(), cost=self.costs.reading())
+        settings = {"clips": 0 if self.task.recorded else CLIPS}
+        return self.context.job(MEASURE, self.name, settings=settings, inputs=self.spoken(), cost=self.costs.reading())
 
     def recognize(self, model: Model, sample: int) -> Job:
-        cost = self.costs.recognizing(model, sample * len(TASKS[self.name].dev_splits))
+        cost = self.costs.recognizing(model, sample * len(self.task.dev_splits))
         settings = {"model": model, "sample": sample}
         return self.context.job(
             RECOGNIZE, self.name, settings=settings, inputs=self.spoken(), uses=model.code, cost=cost
@@ -118,7 +125,7 @@ class _TaskPlan:
         return self.context.job(
             PROBE,
             f"{self.name} {name}",
-            settings=settings | {"outputs": TASKS[self.name].outputs, "schedule": schedule},
+            settings=settings | {"outputs": self.task.outputs, "schedule": schedule},
             inputs={"examples": self.examples},
             uses=system.code,
             caches=self.sources(system, frames, cached),
@@ -129,7 +136,7 @@ class _TaskPlan:
         return self.context.job(
             POOL,
             f"{self.name} {name}",
-            settings={"frames_key": frames.key, "outputs": TASKS[self.name].outputs},
+            settings={"frames_key": frames.key, "outputs": self.task.outputs},
             inputs={"examples": self.examples},
             caches={"frames": frames if cached else self.encode(name, system, means=True)},
             cost=self.costs.pooling(system.model or costs.PHONEMES, means=not cached),
@@ -139,32 +146,42 @@ class _TaskPlan:
 def plan_study(context: Context) -> Plan:
     settings, problems = context.config["speechglue"], Problems()
     systems, tasks, voice, recognizer = {}, [], None, None
-    for name, system in settings["systems"].items():
+    named: dict[str, Any] = {}
+    with problems.gather():
+        named, steps = expand_patterns(settings["systems"])
+    for name, system in named.items():
         with problems.gather():
             systems[name] = find_system(name, system, settings["precision"], context.inputs)
-    if any(system["kind"] != "text" for system in settings["systems"].values()):
+    for name in sorted(settings["tasks"], key=lambda name: ([*TASKS, name].index(name), name)):
+        with problems.gather():
+            tasks.append(_plan_own_task(context, name) if name in settings["own_tasks"] else _plan_task(context, name))
+    spoken = [task for task in tasks if not task.task.recorded]
+    if (spoken or not tasks) and any(system["kind"] != "text" for system in settings["systems"].values()):
         with problems.gather():
             voice = find_voice(settings["voice"]["backend"], settings["voice"]["model"], context.inputs)
         if settings["recognizer"]:
             with problems.gather():
                 recognizer = find_recognizer(settings["recognizer"], context.inputs, language="en")
-    for name in sorted(settings["tasks"], key=list(TASKS).index):
-        with problems.gather():
-            tasks.append(_plan_task(context, name))
     problems.check()
 
     if voice:
-        for task in tasks:
+        for task in spoken:
             task.speak(voice)
-    cells = [(task, name, system, task.encode(name, system)) for task in tasks for name, system in systems.items()]
+    left_out = _left_out(settings, tasks, systems)
+    cells = [
+        (task, name, system, task.encode(name, system))
+        for task in tasks
+        for name, system in systems.items()
+        if system.takes_recordings or not task.task.recorded
+    ]
     weighted = cells if "weighted" in settings["probes"] else []
     pooled = [cell for cell in cells if cell[2].has_layers and "pooled" in settings["probes"]]
     cached = _cached(context, [frames for task, _, system, frames in weighted if task.wants_cache(system)])
     inputs = {
         "examples": {task.name: task.examples for task in tasks},
-        "measures": {task.name: task.measure() for task in tasks if voice},
+        "measures": {task.name: task.measure() for task in tasks if task.speech},
         "recognitions": {
-            task.name: task.recognize(recognizer, settings["recognizer_sample"]) for task in tasks if recognizer
+            task.name: task.recognize(recognizer, settings["recognizer_sample"]) for task in spoken if recognizer
         },
         "probes": {
             f"{task.name}/{name}": task.probe(name, system, frames, frames.key in cached)
@@ -177,15 +194,22 @@ def plan_study(context: Context) -> Plan:
     }
     shown = {key: settings[key] for key in SHOWN_IN_TABLES}
     shown |= {"tasks": [task.name for task in tasks], "recognizer": recognizer and settings["recognizer"]}
+    shown |= {"systems": named, "steps": steps, "speaks": voice is not None}
     shown["folders"] = sorted(name for name, each in systems.items() if each.has_layers and not each.is_from_hub)
     shown["voice_is_downloaded"] = bool(voice and voice.files and voice.files.source)
     cost = Cost(3 * len(cells), megabytes=2000 + max(task.costs.index_megabytes for task in tasks))
     reading = sum(frames.key in cached for *_, frames in weighted)
     basis = costs.basis(context.rates, context.config)
     return Plan(
-        context.job(TABULATE, settings={"config": shown}, inputs=inputs, cost=cost),
+        context.job(
+            TABULATE,
+            settings={"config": shown, "tasks": {task.name: task.task for task in tasks}},
+            inputs=inputs,
+            cost=cost,
+        ),
+        left_out=left_out,
         missing_packages=voice.missing_packages if voice else (),
-        speech_hours=sum(task.costs.seconds for task in tasks if voice) / 3600,
+        speech_hours=sum(task.costs.seconds for task in tasks if task.speech) / 3600,
         basis=f"{basis}; {reading} of {len(weighted)} probes read cached frames",
         can_score=_has_examples,
     )
@@ -195,8 +219,43 @@ def _has_examples(inputs: Mapping[str, Any]) -> bool:
     return any(inputs["examples"].values())
 
 
+def _left_out(settings: Mapping[str, Any], tasks: list[_TaskPlan], systems: Mapping[str, System]) -> list[str]:
+    recorded = [task.name for task in tasks if task.task.recorded]
+    readers = [name for name, system in sorted(systems.items()) if not system.takes_recordings]
+    if recorded and len(readers) == len(systems):
+        raise InputError(f"speechglue.own_tasks.{recorded[0]} has recordings, and no system hears speech")
+    unlisted = sorted(settings["own_tasks"].keys() - settings["tasks"])
+    lines = [f"SpeechGLUE: the own task {name} is not listed in `speechglue.tasks`." for name in unlisted]
+    return lines + [f"SpeechGLUE: {name} has no text for {', '.join(readers)}." for name in recorded if readers]
+
+
+def _plan_own_task(context: Context, name: str) -> _TaskPlan:
+    config = context.config["speechglue"]
+    own = read_own_task(name, config["own_tasks"][name], context.inputs)
+    sized = costs.TaskCosts.of(own.sizes, config["limit"], context.config["device"], context.rates)
+    settings = {
+        "name": name,
+        "task": own.task,
+        "glue": None,
+        "from_hub": False,
+        "limit": config["limit"],
+        "own": own.rows,
+    }
+    plan = _TaskPlan(
+        context, name, own.task, sized, context.job(PREPARE, name, settings=settings, cost=sized.reading())
+    )
+    if own.recordings:  # the examples' key has their hashes
+        hints = {"recordings": own.recordings}
+        plan.speech = context.job(
+            LOAD, name, inputs=plan.spoken(), items="recordings", hints=hints, cost=sized.loading()
+        )
+    return plan
+
+
 def _plan_task(context: Context, name: str) -> _TaskPlan:
     """Find the task's files, and estimate each split's rows and mean characters."""
+    if name not in TASKS:
+        raise InputError(f"speechglue.tasks: `{name}` is not one of {', '.join(TASKS)}, nor is it under `own_tasks`")
     config, task = context.config["speechglue"], TASKS[name]
     folder, hub = Path(config["glue"]).expanduser(), HUB_NAME.fullmatch(config["glue"])
     settings: dict[str, Any] = {"name": name, "task": task, "glue": None, "from_hub": False, "limit": config["limit"]}
@@ -225,7 +284,7 @@ def _plan_task(context: Context, name: str) -> _TaskPlan:
         raise InputError(f"speechglue.glue: `{config['glue']}` is not a folder, nyu-mll/glue or demo")
     sized = costs.TaskCosts.of(splits, config["limit"], context.config["device"], context.rates)
     examples = context.job(PREPARE, name, settings=settings, inputs=inputs, cost=sized.reading())
-    return _TaskPlan(context, name, sized, examples)
+    return _TaskPlan(context, name, task, sized, examples)
 
 
 def _cached(context: Context, candidates: list[Job]) -> set[str]:

@@ -46,7 +46,9 @@ def probe_pooled(work: Work, frames_key: str, outputs: int) -> None:
     """
     examples, frames = Examples.load(work.input("examples")), Items(work.input("frames"))
     train, (layers, _, width) = examples.splits["train"], frames.shapes[0]
-    targets = np.eye(outputs)[examples.labels] if outputs > 1 else examples.labels[:, None].astype(float)
+    targets = (examples.labels[:, None] == np.arange(outputs) if outputs > 1 else examples.labels[:, None]).astype(
+        float
+    )
     usual = targets[: len(train)].mean(0)
     targets = targets[: len(train)] - usual
     origin = next(_means(frames, train[:8]))[1].mean(1, keepdims=True)  # near the mean, so that sums do not cancel
@@ -66,5 +68,5 @@ def probe_pooled(work: Work, frames_key: str, outputs: int) -> None:
     ]
     centre, dev = origin + sums[:, None] / len(train), range(len(train), len(examples))
     scores = np.concatenate([(means - centre) @ np.stack(weights) + usual for _, means in _means(frames, dev)], axis=1)
-    predictions = scores.argmax(2).astype(np.int8) if outputs > 1 else scores[..., 0]
+    predictions = scores.argmax(2).astype(np.int16) if outputs > 1 else scores[..., 0]
     write_arrays({"predictions": predictions, "arithmetic": frames.arithmetic}, work.output / "pooled.npz")

@@ -120,6 +120,8 @@ class Probe:
 
 
 def summed_loss(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """For each seed."""
     if labels.is_floating_point():
-        return (outputs[..., 0] - labels).square().sum()
-    return functional.cross_entropy(outputs.flatten(0, 1), labels.repeat(len(outputs)), reduction="sum")
+        return (outputs[..., 0] - labels).square().sum(1)
+    losses = functional.cross_entropy(outputs.flatten(0, 1), labels.repeat(len(outputs)), reduction="none")
+    return losses.view(len(outputs), -1).sum(1)

@@ -1,36 +1,46 @@
 """SpeechGLUE in the report: the table of scores, and what each layer carries."""
 
+import base64
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from speechrepro.report.blocks import (
+    BEST,
+    TIED,
     Block,
     Cell,
     Plot,
     Section,
     add_legend,
     crosstab,
+    error_bars,
     listing,
     number,
     or_failed,
     panels,
     study_section,
     with_cells,
+    with_intervals,
 )
+from speechrepro.report.comparison import p_in_words
 from speechrepro.report.failed import FAILED, is_failed, lacking
 from speechrepro.report.published import with_published
 from speechrepro.report.results import Results
-from speechrepro.speechglue.headlines import by_kind
+from speechrepro.speechglue.headlines import by_kind, overall_scores
 from speechrepro.speechglue.paper import PAPER
+from speechrepro.speechglue.ranking import OVERALL, standings, who_wins
 
 INTRODUCTION = "Ashihara et al. (2023). GLUE is spoken by one synthetic voice, and a probe reads each frozen model."
+MOST_PAIRS_SHOWN = 150
 
 
 def section(results: Results) -> Section:
-    return study_section(PAPER, results, INTRODUCTION, _blocks(results))
+    return study_section(PAPER, results, " ".join([INTRODUCTION, *who_wins(results)]), _blocks(results))
 
 
 def _blocks(results: Results) -> Iterator[Block]:
@@ -43,7 +53,14 @@ def _blocks(results: Results) -> Iterator[Block]:
         "Dev scores in percent: the mean over seeds, each at its best evaluation as in the paper, which runs high. "
         "With each is the published figure, or else a 95% interval over examples."
     )
-    yield crosstab("Scores", headline, ["system", "kind"], "column", caption, "speechglue")
+    overall = overall_scores(results)
+    overall = overall.assign(column=OVERALL, cell=with_intervals(overall))
+    marked = _marked(results, by_kind(pd.concat([headline, overall], ignore_index=True)))
+    if any(cell.mark for cell in marked["cell"]):
+        caption += " The best is in bold. Underlined are the best and those that a paired test cannot tell from it."
+    yield crosstab("Scores", marked, ["system", "kind"], "column", caption, "speechglue")
+    yield from _differences(results)
+    yield from _checkpoints(results, marked)
     final = [Cell(number(row.final), "" if pd.isna(row.sd) else f"sd {row.sd:.1f}") for row in headline.itertuples()]
     caption = "No step is chosen on the dev set here. The deviation is that of the best scores over seeds."
     last = headline.assign(cell=or_failed(headline, final))
@@ -58,14 +75,17 @@ def _blocks(results: Results) -> Iterator[Block]:
 
     if len(layers := results["speechglue_layers"]):
         caption = "The probe's learned softmax weights, which start equal." + lacking(layers, "task", "system")
-        yield Plot("Layer weights", _by_layer(layers, "weight", "weight"), caption, "speechglue_layer_weights")
+        yield Plot("Layer weights", _lines(layers, "layer", "weight", "weight"), caption, "speechglue_layer_weights")
     keys = ["task", "split", "metric"]
     pooled = results["speechglue_pooled"]
     if len(pooled):
         pooled = pooled.merge(headline.drop_duplicates("task")[keys], on=keys)
         caption = "A ridge probe on each layer's mean frame. This is not the paper's probe."
         caption += lacking(pooled, "task", "system")
-        yield Plot("Pooled probe by layer", _by_layer(pooled, "value", "score (%)"), caption, "speechglue_pooled")
+        yield Plot("Pooled probe by layer", _lines(pooled, "layer", "value", "score (%)"), caption, "speechglue_pooled")
+
+    yield from _curves(results)
+    yield from _examples(results)
 
     data = results["speechglue_data"]
     checked = (data["split"] != "train") & ("recognizer" in results.facts("speechglue"))
@@ -77,16 +97,99 @@ def _blocks(results: Results) -> Iterator[Block]:
     yield listing("Data", shown, "Whisper's error rate on a sample of the speech checks that it is intelligible.", 2)
 
 
+def _marked(results: Results, scores: pd.DataFrame) -> pd.DataFrame:
+    """MNLI's two dev sets are judged by their mean."""
+    marks: dict[tuple[str, str], str] = {}
+    for task, standing in standings(results).items():
+        marks |= {(task, standing.best): BEST} | {(task, system): TIED for system in standing.tied}
+    cells = [replace(row.cell, mark=marks.get((row.task, row.system), "")) for row in scores.itertuples()]
+    return scores.assign(cell=cells)
+
+
+def _differences(results: Results) -> Iterator[Block]:
+    if "speechglue_pairs" not in results or (pairs := results.read("speechglue_pairs", ["other"])).empty:
+        return
+    if pairs["task"].nunique() == 2:  # overall, and the one task that it is made of
+        pairs = pairs[pairs["task"] != OVERALL]
+    caption = (
+        "The first system's score less the second's, in points, on the same examples. Each 95% interval stands alone, "
+        "and each p is corrected for the number of differences."
+    )
+    if results["speechglue"]["seeds"].max() == 1:
+        caption += " With one seed, neither allows for the luck of training."
+    if len(pairs) > MOST_PAIRS_SHOWN:
+        pairs = pairs[pairs["task"] == pairs["task"].iloc[0]][:MOST_PAIRS_SHOWN]
+        caption += " tables/speechglue_pairs.csv has them all."
+    shown = pairs[["task", "system", "other"]].assign(
+        difference=with_intervals(pairs.assign(value=pairs["difference"]))
+    )
+    yield listing(
+        "Paired differences", shown.assign(p=pairs["p_adjusted"].map(p_in_words)), caption, 3, len(pairs) > 12
+    )
+
+
+def _checkpoints(results: Results, scores: pd.DataFrame) -> Iterator[Block]:
+    if "speechglue_checkpoints" not in results or (steps := results.read("speechglue_checkpoints", ["run"])).empty:
+        return
+    rows = scores.merge(steps, on="system")
+    if rows.empty:
+        return
+    figure, axes = panels(rows["column"].nunique())
+    for panel, (column, of_column) in zip(axes, rows.groupby("column", sort=False), strict=True):
+        for run, line in of_column[~is_failed(of_column)].sort_values("step").groupby("run"):
+            panel.errorbar(line["step"], line["value"], error_bars(line), marker="o", capsize=2, label=run)
+        panel.set(title=column, xlabel="step of the checkpoint", ylabel="score (%)")
+        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    caption = "Each checkpoint has a probe of its own. Bars are 95% intervals, and each panel has its own scale."
+    yield Plot(
+        "Score by checkpoint", add_legend(figure), caption + lacking(rows, "task", "system"), "speechglue_checkpoints"
+    )
+
+
+def _curves(results: Results) -> Iterator[Block]:
+    if "speechglue_curves" not in results or (rows := results["speechglue_curves"]).empty:
+        return
+    means = (
+        rows[~is_failed(rows)].groupby(["task", "system", "step"], as_index=False, sort=False)[["value", "loss"]].mean()
+    )
+    for title, value, label in (
+        (("Learning curves", "value", "dev score (%)"), ("Training loss", "loss", "loss")) if len(means) else ()
+    ):
+        caption = "The mean over seeds, at each evaluation of the probe. Each panel has its own scale."
+        figure = _lines(means, "step", value, label)
+        yield Plot(
+            title, figure, caption + lacking(rows, "task", "system"), f"speechglue_{title.lower().replace(' ', '_')}"
+        )
+
+
+def _examples(results: Results) -> Iterator[Block]:
+    if "speechglue_examples" not in results:
+        return
+    rows, folder = results.read("speechglue_examples", ["text", "label"]), results.folder_of("speechglue_examples")
+    clips = [folder / "examples" / Path(file).name for file in rows["file"]]
+    players = [
+        Cell(clip.name, sound=f"data:audio/mpeg;base64,{base64.b64encode(clip.read_bytes()).decode()}")
+        if clip.is_file()
+        else ""
+        for clip in clips
+    ]
+    if players:
+        shown = rows[["task", "text", "label"]].assign(speech=players)
+        yield listing(
+            "Listen to the speech", shown, "The first dev examples of each task, as the probes heard them.", folded=True
+        )
+
+
 def _column(data: pd.DataFrame, name: str, form: str) -> pd.Series:
     absent = data[name].isna()
     return data[name].map(form.format).mask(absent, "").mask(absent & is_failed(data), FAILED)
 
 
-def _by_layer(rows: pd.DataFrame, value: str, label: str) -> Figure:
+def _lines(rows: pd.DataFrame, along: str, value: str, label: str) -> Figure:
     figure, axes = panels(rows["task"].nunique())
     for panel, (task, of_task) in zip(axes, rows.groupby("task", sort=False), strict=True):
         for system, line in of_task[~is_failed(of_task)].groupby("system"):
-            panel.plot(line["layer"], line[value], marker=".", label=system)
-        panel.set(title=task, xlabel="layer", ylabel=label)
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+            panel.plot(line[along], line[value], marker=".", label=system)
+        panel.set(title=task, xlabel=along, ylabel=label)
+        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return add_legend(figure)

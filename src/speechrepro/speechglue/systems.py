@@ -7,6 +7,7 @@ from typing import Any
 from speechrepro.core.errors import Problems
 from speechrepro.core.inputs import Inputs
 from speechrepro.core.registry import Code, Registry
+from speechrepro.models.checkpoints import expand
 from speechrepro.models.encoders import FBANK, find_encoder
 from speechrepro.models.model import Model
 
@@ -25,7 +26,7 @@ class Kind:
 KINDS = Registry(
     "kind of system",
     {
-        "speech": Kind("speechrepro.speechglue.frames:speech_model_frames", ("model", "normalize")),
+        "speech": Kind("speechrepro.speechglue.frames:speech_model_frames", ("model", "normalize", "options")),
         "random": Kind("speechrepro.speechglue.frames:speech_model_frames", ("model", "normalize", "seed")),
         "fbank": Kind("speechrepro.speechglue.frames:WaveFrames"),
         "phonemes": Kind("speechrepro.speechglue.frames:PhonemeFrames"),
@@ -46,6 +47,10 @@ class System:
         return self.kind != "text"
 
     @property
+    def takes_recordings(self) -> bool:
+        return self.kind not in ("text", "phonemes")
+
+    @property
     def has_layers(self) -> bool:
         """Only such a system is worth a cache, and gets the pooled probe."""
         return "model" in KINDS[self.kind].keys
@@ -58,6 +63,21 @@ class System:
     def code(self) -> tuple[Code, ...]:
         """What makes its frames."""
         return (KINDS.code(self.kind), *(self.model.code if self.model else ()))
+
+
+def expand_patterns(systems: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, tuple[str, int]]]:
+    """The config's systems, with one for each checkpoint of a pattern, and the run and step of each of those."""
+    expanded, steps, problems = {}, {}, Problems()
+    for name, settings in systems.items():
+        with problems.gather():
+            if not (checkpoints := expand(settings.get("model", ""))):
+                expanded[name] = settings
+            for checkpoint in checkpoints:
+                if (full := f"{name}-{checkpoint.name}") in {*systems, *expanded}:
+                    problems.append(f"speechglue.systems.{name}: its checkpoint {full} has the name of another system")
+                expanded[full], steps[full] = {**settings, "model": checkpoint.path}, (name, checkpoint.step)
+    problems.check()
+    return expanded, steps
 
 
 def find_system(name: str, settings: Mapping[str, Any], precision: str, inputs: Inputs) -> System:
@@ -78,6 +98,7 @@ def find_system(name: str, settings: Mapping[str, Any], precision: str, inputs: 
                 random_seed=settings.get("seed", 0) if kind == "random" else None,
                 precision=precision,
                 for_retrieval=False,
+                options=settings.get("options"),
             )
     problems.check()
     return System(kind, model)

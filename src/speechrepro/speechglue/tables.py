@@ -1,11 +1,13 @@
 """The study's tables. They come from small results alone, so they need neither the speech nor the frames."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from speechrepro.core.files import read_arrays, read_json
 from speechrepro.core.outputs import write_table
@@ -15,11 +17,26 @@ from speechrepro.report.failed import FAILED_ROW, table_of
 from speechrepro.report.paper import departures_table
 from speechrepro.speechglue import paper
 from speechrepro.speechglue.examples import Examples
-from speechrepro.speechglue.glue import TASKS
-from speechrepro.speechglue.scoring import Row, best_evaluations, chance_predictions, metrics, score_rows, scores
+from speechrepro.speechglue.glue import OFFICIAL, TEXT, Task
+from speechrepro.speechglue.pairs import CHANCE, Scored, mean_of, overall_rows, pair_rows, score_together
+from speechrepro.speechglue.predictions import PREDICTIONS, curve_rows, predictions_table
+from speechrepro.speechglue.scoring import (
+    Row,
+    at_best,
+    best_evaluations,
+    chance_predictions,
+    metrics,
+    score_rows,
+    scores,
+)
 
 COLUMNS = {
     "speechglue": "task split system metric value kind headline final sd ci_low ci_high seeds examples",
+    "speechglue_overall": "system value ci_low ci_high tasks",
+    "speechglue_pairs": "task system other difference ci_low ci_high p_adjusted",
+    "speechglue_curves": "task system seed step loss value metric",
+    "speechglue_checkpoints": "system run step",
+    "speechglue_examples": "task split row text label file",
     "speechglue_layers": "task system layer weight",
     "speechglue_pooled": "task split system layer metric value",
     "speechglue_data": "task split rows dropped used hours recognizer_wer",
@@ -31,36 +48,54 @@ Probes = Mapping[str, Mapping[str, np.ndarray]]
 Folders = Mapping[str, Path | None]
 
 
-def write_tables(work: Work, config: Mapping[str, Any]) -> None:
+def write_tables(work: Work, config: Mapping[str, Any], tasks: Mapping[str, Task]) -> None:
     """`config` has the settings of the config's `speechglue` section that the tables show. A lost input is None."""
     prepared, measures, recognitions = (work.input(name) for name in ("examples", "measures", "recognitions"))
-    probe_folders, pooled_folders = work.input("probes"), work.input("pooled")
-    counts = {task: read_json(folder / "counts.json") for task, folder in prepared.items() if folder}
+    steps, systems, seeds = config["steps"], config["systems"], config["probe"]["seeds"]
+    order = sorted(systems, key=lambda name: tuple(steps.get(name, (name, -1))))
+    counts = {name: read_json(folder / "counts.json") for name, folder in prepared.items() if folder}
     rows: dict[str, list[Row]] = defaultdict(list)
     rows["speechglue_provenance"] += [{"item": item, "value": value} for item, value in _settings(config)]
-    for task in progress(config["tasks"], "scoring"):
-        if not prepared[task]:
-            lost = _of_task(probe_folders, task), _of_task(pooled_folders, task)
-            _add_failed(rows, task, [*lost[0], "chance"], [*lost[1]], config["systems"])
-            rows["speechglue_data"] += [{"task": task, "split": split} | FAILED_ROW for split in TASKS[task].splits]
+    rows["speechglue_checkpoints"] += [
+        {"system": name, "run": steps[name][0], "step": steps[name][1]} for name in order if name in steps
+    ]
+    board: dict[str, dict[str, Scored | None]] = {}
+    all_probes, all_pooled = work.input("probes"), work.input("pooled")
+    for name in progress(config["tasks"], "scoring"):
+        task, probe_folders, pooled_folders = (
+            tasks[name],
+            *(_of_task(each, name, order) for each in (all_probes, all_pooled)),
+        )
+        board[name] = dict.fromkeys([*probe_folders, CHANCE])
+        if not prepared[name]:
+            _add_failed(rows, name, task, [*board[name]], [*pooled_folders], systems)
+            rows["speechglue_data"] += [{"task": name, "split": split} | FAILED_ROW for split in task.splits]
             continue
-        examples = Examples.load(prepared[task])
-        probes, pooled = _read(probe_folders, task, "probe.npz"), _read(pooled_folders, task, "pooled.npz")
-        speech = read_json(measures[task] / "speech.json") if measures.get(task) else {}
-        recognition = read_json(recognitions[task] / "recognition.json") if recognitions.get(task) else {}
-        rows["speechglue"] += _scores(task, examples, probes, config["systems"])
-        rows["speechglue_layers"] += _layers(task, examples, probes)
-        rows["speechglue_pooled"] += _pooled(task, examples, pooled)
-        _add_failed(rows, task, _lost(probe_folders, task), _lost(pooled_folders, task), config["systems"])
-        for split, count in counts[task].items():
-            failed = (measures and not speech) or (recognitions and not recognition and split != "train")
-            hours = speech["hours"][split] if speech else np.nan
-            wer = 100 * recognition["splits"][split]["wer"] if recognition and split != "train" else np.nan
-            rows["speechglue_data"].append(
-                {"task": task, "split": split, **count, "hours": hours, "recognizer_wer": wer}
-                | (FAILED_ROW if failed else {})
-            )
-        facts = {f"{split} sha256": count["sha256"] for split, count in counts[task].items()} | {
+        examples = Examples.load(prepared[name])
+        probes, pooled = _read(probe_folders, "probe.npz"), _read(pooled_folders, "pooled.npz")
+        speech = read_json(measures[name] / "speech.json") if measures.get(name) else {}
+        recognition = read_json(recognitions[name] / "recognition.json") if recognitions.get(name) else {}
+        best = {system: _at_best(task, examples, probe) for system, probe in probes.items()}
+        predictions = predictions_table(task, examples, prepared[name], best, seeds)
+        write_table(predictions, work.output / PREDICTIONS / f"{name}.csv")
+        board[name] |= _scored(name, task, examples, best)
+        found = {
+            "speechglue": _scores(task, examples, probes, systems),
+            "speechglue_layers": _layers(task, examples, probes),
+            "speechglue_pooled": _pooled(task, examples, pooled),
+            "speechglue_curves": (
+                row | {"system": system}
+                for system in probes
+                for row in curve_rows(task, examples, probes[system], seeds)
+            ),
+            "speechglue_examples": _publish_clips(name, predictions, measures.get(name), work.output),
+            "speechglue_data": _data(counts[name], speech, recognition, name in measures, name in recognitions),
+        }
+        for table, own in found.items():
+            rows[table] += ({"task": name} | row for row in own)
+        _add_failed(rows, name, task, _lost(probe_folders), _lost(pooled_folders), systems)
+        facts = {f"{split} sha256": count["sha256"] for split, count in counts[name].items()} | {
+            "labels": "" if name in OFFICIAL else f"{len(task.classes)} classes" if task.classes else "a number",
             "synthesis device": ", ".join(speech.get("devices", ())),
             "probe device": ", ".join(sorted({device for probe in probes.values() for device in probe["devices"]})),
             "encoder arithmetic": _arithmetics(probes),
@@ -68,8 +103,9 @@ def write_tables(work: Work, config: Mapping[str, Any]) -> None:
             "recognizer arithmetic": recognition.get("arithmetic"),
         }
         rows["speechglue_provenance"] += [
-            {"item": f"{task} {item}", "value": value} for item, value in facts.items() if value
+            {"item": f"{name} {item}", "value": value} for item, value in facts.items() if value
         ]
+    rows["speechglue_overall"], rows["speechglue_pairs"] = list(overall_rows(board)), pair_rows(board)
     tables = {name: table_of(rows[name], columns.split()) for name, columns in COLUMNS.items()}
     departures = departures_table(paper.departures(config, counts), ["task", "system"])
     tables["speechglue_departures"] = departures.sort_values(list(departures))
@@ -77,38 +113,40 @@ def write_tables(work: Work, config: Mapping[str, Any]) -> None:
         write_table(table, work.output / "tables" / f"{name}.csv")
 
 
-def _of_task(folders: Folders, task: str) -> Folders:
+def _of_task(folders: Folders, task: str, order: Sequence[str]) -> Folders:
     """`folders` are named `task/system`, and those returned by their system alone."""
-    return {name.partition("/")[2]: folder for name, folder in folders.items() if name.startswith(f"{task}/")}
+    return {system: folders[f"{task}/{system}"] for system in order if f"{task}/{system}" in folders}
 
 
-def _read(folders: Folders, task: str, file: str) -> Probes:
-    return {system: read_arrays(folder / file) for system, folder in _of_task(folders, task).items() if folder}
+def _read(folders: Folders, file: str) -> Probes:
+    return {system: read_arrays(folder / file) for system, folder in folders.items() if folder}
 
 
-def _lost(folders: Folders, task: str) -> list[str]:
-    return [system for system, folder in _of_task(folders, task).items() if not folder]
+def _lost(folders: Folders) -> list[str]:
+    return [system for system, folder in folders.items() if not folder]
 
 
 def _add_failed(
-    rows: Mapping[str, list[Row]], task: str, probes: Sequence[str], pooled: Sequence[str], systems: Mapping[str, Any]
+    rows: Mapping[str, list[Row]],
+    task_name: str,
+    task: Task,
+    probes: Sequence[str],
+    pooled: Sequence[str],
+    systems: Mapping[str, Any],
 ) -> None:
-    """The rows of the systems whose `probes` or `pooled` probes are lost. One row stands for all layers."""
-    failed = {"task": task} | FAILED_ROW
-    cells = [
-        failed | {"split": split, "metric": each} for split in TASKS[task].dev_splits for each in metrics(TASKS[task])
-    ]
+    """The rows of the systems whose `probes` or `pooled` probes are lost. One row stands for all layers or steps."""
+    failed = {"task": task_name} | FAILED_ROW
+    cells = [failed | {"split": split, "metric": each} for split in task.dev_splits for each in metrics(task)]
     for name in probes:
         system = {"system": name, "kind": _kind(name, systems)}
-        rows["speechglue"].extend(
-            cell | system | {"headline": cell["metric"] == TASKS[task].headline} for cell in cells
-        )
+        rows["speechglue"].extend(cell | system | {"headline": cell["metric"] == task.headline} for cell in cells)
+        rows["speechglue_curves"].extend([failed | system] if name in systems else [])
         rows["speechglue_layers"].extend([failed | system] if "model" in systems.get(name, ()) else [])
     rows["speechglue_pooled"].extend(cell | {"system": name} for name in pooled for cell in cells)
 
 
 def _kind(name: str, systems: Mapping[str, Any]) -> str:
-    return str(systems[name]["kind"]) if name in systems else "chance"
+    return str(systems[name]["kind"]) if name in systems else CHANCE
 
 
 def _arithmetics(probes: Probes) -> str:
@@ -119,45 +157,69 @@ def _arithmetics(probes: Probes) -> str:
     return "; ".join(f"{arithmetic}: {', '.join(names)}" for arithmetic, names in sorted(systems.items()))
 
 
-def _dev_splits(examples: Examples) -> Iterator[tuple[str, np.ndarray, slice]]:
-    """Each dev split's labels, and its place among a probe's predictions."""
-    offset = len(examples.splits["train"])
-    for split, rows in list(examples.splits.items())[1:]:
-        yield split, examples.labels[rows], slice(rows.start - offset, rows.stop - offset)
+def _data(counts: Row, speech: Row, recognition: Row, is_measured: bool, is_checked: bool) -> Iterator[Row]:
+    for split, count in counts.items():
+        failed = (is_measured and not speech) or (is_checked and not recognition and split != "train")
+        hours = speech["hours"][split] if speech else np.nan
+        wer = 100 * recognition["splits"][split]["wer"] if recognition and split != "train" else np.nan
+        yield {"split": split, **count, "hours": hours, "recognizer_wer": wer} | (FAILED_ROW if failed else {})
 
 
-def _scores(task: str, examples: Examples, probes: Probes, systems: Mapping[str, Any]) -> Iterator[Row]:
-    for split, labels, place in _dev_splits(examples):
+def _publish_clips(task: str, dev: pd.DataFrame, measured: Path | None, output: Path) -> Iterator[Row]:
+    for clip in sorted(measured.glob("*.mp3")) if measured else ():
+        row, file = dev.iloc[int(clip.stem) - 1], f"examples/{task}-{clip.name}"
+        (output / file).parent.mkdir(exist_ok=True)
+        shutil.copyfile(clip, output / file)
+        yield {**row[["split", "row", "label"]], "text": " | ".join(row.filter(TEXT)), "file": file}
+
+
+def _at_best(task: Task, examples: Examples, probe: Mapping[str, np.ndarray]) -> np.ndarray:
+    return np.hstack(
+        [at_best(task, labels, probe["predictions"][..., place]) for _, labels, place in examples.dev_splits()]
+    )
+
+
+def _scored(name: str, task: Task, examples: Examples, best: Mapping[str, np.ndarray]) -> dict[str, Scored]:
+    by_split = []
+    for split, labels, place in examples.dev_splits():
+        predictions = {system: each[:, place] for system, each in best.items()} | {
+            CHANCE: chance_predictions(task, labels)[0]
+        }
+        by_split.append(score_together(labels, predictions, len(task.classes), task.headline, f"{name} {split}"))
+    return {system: mean_of([each[system] for each in by_split]) for system in by_split[0]}
+
+
+def _scores(task: Task, examples: Examples, probes: Probes, systems: Mapping[str, Any]) -> Iterator[Row]:
+    for split, labels, place in examples.dev_splits():
         predictions = {name: probe["predictions"][..., place] for name, probe in probes.items()}
-        for name, predicted in (predictions | {"chance": chance_predictions(TASKS[task], labels)}).items():
-            key = {"task": task, "split": split, "system": name, "kind": _kind(name, systems)}
-            yield from (key | row for row in score_rows(TASKS[task], labels, predicted))
+        for name, predicted in (predictions | {CHANCE: chance_predictions(task, labels)}).items():
+            key = {"split": split, "system": name, "kind": _kind(name, systems)}
+            yield from (key | row for row in score_rows(task, labels, predicted))
 
 
-def _layers(task: str, examples: Examples, probes: Probes) -> Iterator[Row]:
+def _layers(task: Task, examples: Examples, probes: Probes) -> Iterator[Row]:
     """The mean over seeds, each at its best step on the first dev split."""
-    _, labels, place = next(_dev_splits(examples))
+    _, labels, place = next(examples.dev_splits())
     for name, probe in probes.items():
-        best = best_evaluations(TASKS[task], labels, probe["predictions"][..., place])
+        best = best_evaluations(task, labels, probe["predictions"][..., place])
         weights = probe["layer_weights"][best, np.arange(len(best))].mean(0, dtype=float)
         if len(weights) > 1:
-            yield from (
-                {"task": task, "system": name, "layer": layer, "weight": weight} for layer, weight in enumerate(weights)
-            )
+            yield from ({"system": name, "layer": layer, "weight": weight} for layer, weight in enumerate(weights))
 
 
-def _pooled(task: str, examples: Examples, probes: Probes) -> Iterator[Row]:
-    for split, labels, place in _dev_splits(examples):
+def _pooled(task: Task, examples: Examples, probes: Probes) -> Iterator[Row]:
+    for split, labels, place in examples.dev_splits():
         for name, probe in probes.items():
-            for metric, values in scores(labels, probe["predictions"][:, place], len(TASKS[task].classes)).items():
-                key = {"task": task, "split": split, "system": name, "metric": metric}
+            for metric, values in scores(labels, probe["predictions"][:, place], len(task.classes)).items():
+                key = {"split": split, "system": name, "metric": metric}
                 yield from (key | {"layer": layer, "value": 100 * value} for layer, value in enumerate(values))
 
 
 def _settings(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    yield "synthetic", str(config["glue"] == "demo").lower()
-    yield "glue", config["glue"]
-    yield "voice", "{backend}: {model}".format_map(config["voice"])
+    has_glue = any(task in OFFICIAL for task in config["tasks"])
+    yield "synthetic", str(has_glue and config["glue"] == "demo").lower()
+    yield "glue", config["glue"] if has_glue else "none"
+    yield "voice", "{backend}: {model}".format_map(config["voice"]) if config["speaks"] else "none"
     if config["recognizer"]:
         yield (
             "recognizer",

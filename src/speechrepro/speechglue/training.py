@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import tee
+from itertools import batched, tee
 from typing import Any
 
 import numpy as np
@@ -66,8 +66,11 @@ class Trainer:
         self.probe = Probe(*source.shape, source.symbols, outputs, schedule.seeds, source.device)
         self.moments = torch.zeros(2, *self.probe.parameters.shape, device=source.device)
         self.step, self.devices = 0, {source.device.type}
-        self._history: dict[str, list[Any]] = {"evaluated_at": [], "predictions": [], "layer_weights": []}
-        self._unread: list[torch.Tensor] = []  # outputs and layer weights in turn, for each evaluation since `state`
+        self._history: dict[str, list[Any]] = {"evaluated_at": [], "predictions": [], "layer_weights": [], "losses": []}
+        self._unread: list[
+            torch.Tensor
+        ] = []  # outputs, layer weights and losses in turn, for each evaluation since `state`
+        self._loss = torch.zeros(len(schedule.seeds), device=source.device)  # summed over the steps since the last
         self._labels = to_device(examples.labels, source.device)
         # The probe's products are narrow only where the encoder's are, so a probe's `arithmetic` covers both.
         narrow = sized_as(source.device) == "cuda" and source.arithmetic != "float32"
@@ -76,24 +79,27 @@ class Trainer:
     def state(self) -> dict[str, np.ndarray]:
         """All that it takes to carry on, and all that scoring needs, once it is known to be finite.
 
-        Each evaluation gives its step, [seeds, dev examples] predictions and [seeds, layers] weights.
+        Each evaluation gives its step, [seeds, dev examples] predictions, [seeds, layers] weights, and each
+        seed's mean training loss since the evaluation before.
         """
-        arrays = _read([self.probe.parameters.detach(), self.moments, *self._unread])
+        arrays = _read([self.probe.parameters.detach(), self.moments, self._loss, *self._unread])
         # Frames or a gradient that were not finite in any step have left the parameters so.
         if not all(np.isfinite(array).all() for array in arrays):
             raise NotFinite(f"the probe diverged by step {self.step}; lower speechglue.probe.learning_rate")
-        parameters, moments, *evaluations = arrays
-        for outputs, weights in zip(evaluations[::2], evaluations[1::2], strict=True):
-            predictions = outputs[..., 0].copy() if outputs.shape[2] == 1 else outputs.argmax(2).astype(np.int8)
+        parameters, moments, loss, *evaluations = arrays
+        for outputs, weights, losses in batched(evaluations, 3):
+            predictions = outputs[..., 0].copy() if outputs.shape[2] == 1 else outputs.argmax(2).astype(np.int16)
             self._history["predictions"].append(predictions)
             self._history["layer_weights"].append(weights.copy())
+            self._history["losses"].append(losses.copy())
         self._unread = []
-        plain = {"step": self.step, "devices": sorted(self.devices), **self._history}
+        plain = {"step": self.step, "devices": sorted(self.devices), "loss": loss, **self._history}
         return {name: np.array(value) for name, value in plain.items()} | {"parameters": parameters, "moments": moments}
 
     def resume(self, state: Mapping[str, np.ndarray]) -> None:
         self.probe.parameters.detach().copy_(torch.from_numpy(state["parameters"]))
         self.moments.copy_(torch.from_numpy(state["moments"]))
+        self._loss.copy_(torch.from_numpy(state["loss"]))
         self.step, self.devices = int(state["step"]), self.devices | set(state["devices"].tolist())
         self._history = {name: list(state[name]) for name in self._history}
 
@@ -107,7 +113,9 @@ class Trainer:
             dropout = [np.random.PCG64([seed, step]) for seed in self.schedule.seeds]
             for group in batch:
                 labels = self._labels[to_device(np.array(group), self.source.device)]
-                (summed_loss(self.probe(next(supply), dropout, self._dtype), labels) / sum(map(len, batch))).backward()
+                loss = summed_loss(self.probe(next(supply), dropout, self._dtype), labels) / sum(map(len, batch))
+                loss.sum().backward()
+                self._loss += loss.detach()
             self._update(step)
             self.step = step
             if step % self.schedule.evaluate_every == 0 or step == self.schedule.steps:
@@ -130,8 +138,10 @@ class Trainer:
     def evaluate(self) -> None:
         dev = groups(self.source, range(len(self.examples.splits["train"]), len(self.examples)))
         outputs = torch.cat([self.probe(frames, (), self._dtype) for frames in self.holdings.stream(dev)], dim=1)
+        steps = max(1, self.step - max(self._history["evaluated_at"], default=0))
         self._history["evaluated_at"].append(self.step)
-        self._unread += [outputs, self.probe.named()["layers"].softmax(1)]
+        self._unread += [outputs, self.probe.named()["layers"].softmax(1), self._loss / steps]
+        self._loss.zero_()
 
 
 def _read(tensors: Sequence[torch.Tensor]) -> list[np.ndarray]:
@@ -169,7 +179,7 @@ def train(
                 source.may_overflow = False
                 _carry_on(start(), checkpoint, until)
     if work.job.part is None:
-        kept = {name: array for name, array in checkpoint.arrays.items() if name != "moments"}
+        kept = {name: array for name, array in checkpoint.arrays.items() if name not in ("moments", "loss")}
         write_arrays(kept | {"arithmetic": arithmetic}, work.output / "probe.npz")
 
 

@@ -69,7 +69,8 @@ class GeneralEncoder(WrappedEncoder):
             np.split(wave, range(self._window, len(wave), self._window)) if self._window else [wave] for wave in waves
         ]
         pieces = [piece for own in cut for piece in own]
-        order, states = sorted(range(len(pieces)), key=lambda place: -len(pieces[place])), {}
+        order = sorted(range(len(pieces)), key=lambda place: -len(pieces[place]))
+        states: dict[int, torch.Tensor] = {}
         while order:
             longest = self._window or len(pieces[order[0]])
             count = next(spans([longest] * len(order), self._capacity)).stop
@@ -108,7 +109,7 @@ class GeneralEncoder(WrappedEncoder):
 
 
 def _padded(rows: Sequence[np.ndarray]) -> np.ndarray:
-    shape = np.max([row.shape for row in rows], axis=0)
+    shape: Any = np.max([row.shape for row in rows], axis=0)
     return np.concatenate([np.pad(row, [(0, more) for more in shape - row.shape]) for row in rows])
 
 
