@@ -11,6 +11,7 @@ ON_ONE_THREAD = [
     "speechglue_probe",
     "speechglue_speech",
     "speechglue_memory",
+    "speechglue_own",
     "retrieval_speed",
     "retrieval_grid",
     "transcription_sheet",

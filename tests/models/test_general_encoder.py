@@ -32,7 +32,9 @@ def plainly(name, model, extractor, wave):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_each_familys_states_are_transformers_own(load, tmp_path, name):
+@pytest.mark.parametrize("instructions", ["AVX2", "AVX512"])
+def test_each_familys_states_are_transformers_own(load, tmp_path, monkeypatch, name, instructions):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     model, extractor = save_family(name, tmp_path)
     for wave, found in zip(WAVES, load(tmp_path, precision="float32").encode(WAVES), strict=True):
         expected = plainly(name, model, extractor, wave)

@@ -19,7 +19,7 @@ from speechrepro.models.encoders.checks import preprocessor_folder
 from speechrepro.models.encoders.precision import FLOAT32, Arithmetic, Precision, deviation
 from speechrepro.models.encoders.pretrained import is_codec, load_pretrained
 from speechrepro.models.encoders.wrapped import WrappedEncoder, layers_of
-from speechrepro.models.kernels.dense import linear, uses_onednn
+from speechrepro.models.kernels.dense import Dense, uses_onednn
 from speechrepro.models.model import Model
 
 SECONDS_PER_BATCH = {"cpu": 0, "cuda": 240}
@@ -42,7 +42,7 @@ class GeneralEncoder(WrappedEncoder):
         self._frames_from = getattr(network, "_get_feat_extract_output_lengths", None)
         self._window = 0 if is_codec(network) else _window(self._features, rate)
         self.window_seconds, self._capacity = self._window / rate, 0
-        if uses_onednn(device):
+        if uses_onednn(device) and torch.backends.cpu.get_cpu_capability() == "AVX512":  # it is no quicker without
             _use_quicker_products(network)
         super().__init__(network, rate, device, last_layer)
         if (capacity := SECONDS_PER_BATCH[sized_as(device)] * rate) and (self._window or self._bears_padding()):
@@ -83,7 +83,7 @@ class GeneralEncoder(WrappedEncoder):
             else:
                 del order[:count]
         in_order = (states.pop(place) for place in range(len(pieces)))
-        return [torch.cat([next(in_order) for _ in own], dim=1) for own in cut]
+        return [torch.cat([next(in_order) for _ in own], dim=1) if len(own) > 1 else next(in_order) for own in cut]
 
     @torch.no_grad()
     def _batch(self, waves: Sequence[np.ndarray], run: Precision) -> list[torch.Tensor]:
@@ -151,11 +151,9 @@ class _Latents:
 
 
 def _use_quicker_products(network: torch.nn.Module) -> None:
-    def forward(layer: torch.nn.Linear, rows: torch.Tensor) -> torch.Tensor:
-        if torch.is_autocast_enabled("cpu"):
-            return torch.nn.Linear.forward(layer, rows)
-        return linear(rows.contiguous(), layer.weight, layer.bias)
+    def forward(layer: torch.nn.Linear, dense: Dense, rows: torch.Tensor) -> torch.Tensor:
+        return torch.nn.Linear.forward(layer, rows) if torch.is_autocast_enabled("cpu") else dense(rows)
 
     for layer in network.modules():
         if type(layer) is torch.nn.Linear:
-            layer.forward = partial(forward, layer)  # type: ignore[method-assign]
+            layer.forward = partial(forward, layer, Dense(layer.weight, layer.bias))  # type: ignore[method-assign]
