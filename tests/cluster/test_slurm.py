@@ -127,22 +127,22 @@ def project(disturbed):
     disturbed.project.config.update(config)
 
 
-def save_damaged_encoder(folder):
-    """Its files pass every check before the queue, but it computes nothing but NaN."""
-    import transformers
+# It passes its trial, and fails in every job.
+DAMAGED = """
+import os
+import torch
 
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(**sizes, conv_dim=(8,) * 7))
-    model.encoder.layer_norm.weight.data.fill_(float("nan"))
-    model.save_pretrained(folder)
-    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
-    for file in folder.iterdir():
-        file.chmod(0o644)
+class Encoder(torch.nn.Module):
+    def forward(self, audio):
+        if "SLURM_JOB_ID" in os.environ:
+            raise FloatingPointError("not finite")
+        return audio.unfold(1, 8, 320)
+"""
 
 
 def test_a_system_that_always_fails_leaves_the_others_scores(project, disturbed, user):
-    save_damaged_encoder(project.folder / "damaged")
-    project.config["speechglue"]["systems"]["damaged"] = {"kind": "speech", "model": "damaged"}
+    (project.folder / "damaged.py").write_text(DAMAGED)
+    project.config["speechglue"]["systems"]["damaged"] = {"kind": "speech", "model": "damaged.py:Encoder"}
     project.start_on_slurm("--retries", "0").finish(code=1)
 
     scores, expected = project.table("speechglue"), disturbed.calm.table("speechglue")

@@ -27,7 +27,7 @@ from speechrepro.run import Run
 from speechrepro.studies import STUDIES
 root, file = Path(sys.argv[1]), Path("config.yaml")
 try:
-    Run(dict(load_config(read_yaml(file), root / "config", STUDIES, [file])), root).start("all", True)
+    Run(dict(load_config(read_yaml(file), root / "config", STUDIES, [file])), root).start("all", True, len)
 except InputError as error:
     sys.exit(f"Error: {error}")
 """

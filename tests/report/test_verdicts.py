@@ -137,9 +137,12 @@ def test_speech_models_are_judged_against_the_best_rival_of_each_kind(run, examp
     run.tables["speechglue"] = run.tables["speechglue"][:0]
     run.add("speechglue", *(score(*system, examples=examples) | {"sd": np.nan} for system in systems))
     claims = run.judged()["claims"]
-    assert list(claims["verdict"]) == verdicts
+    alone = claims["scope"].str.contains("alone")
+    assert list(claims.loc[~alone, "verdict"]) == verdicts
     assert not claims["comparable"].any()
     if examples == 500:
+        assert list(claims.loc[alone, "value"]) == [22, 18, 3, -1, 12, 8]
+        assert list(claims.loc[alone, "verdict"])[2:4] == ["holds", "undecided"]
         assert claims.loc[0, ["value", "ci_low"]].tolist() == pytest.approx([20, 20 - np.hypot(2, 2)])
 
 

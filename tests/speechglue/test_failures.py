@@ -47,14 +47,18 @@ def test_a_failed_probe_costs_its_cell_and_the_claim_that_needs_it(runs):
     claims = results["claims"].set_index("claim")
     assert claims["verdict"].eq("failed").tolist() == [False, True, False]
     assert claims["reason"]["Pretrained speech models beat the baselines"] == "lacks stsb fbank"
-    assert runs.text("latex/speechglue.tex").count("failed") == 1
+    assert runs.text("latex/speechglue.tex").count("failed") == 2  # and its overall score
     assert "Failed, and so missing: mnli mine." in runs.text("report.html")
 
     title, tasks, metrics, *systems, verdict = (line.split() for line in headlines(results))
-    assert [title, tasks[3:], metrics] == [["SpeechGLUE"], ["stsb", "mnli-m", "mnli-mm"], ["pearson", "acc", "acc"]]
+    assert [title, tasks[3:], metrics] == [
+        ["SpeechGLUE"],
+        ["stsb", "mnli-m", "mnli-mm", "overall"],
+        ["pearson", "acc", "acc", "mean"],
+    ]
     assert [row[0] for row in systems] == ["chance", "fbank", "mine", "bert"]
     whole = runs.whole["speechglue"].query("headline and system == 'fbank'")["value"].tolist()
-    assert systems[1][1:] == ["failed", f"{whole[1]:.1f}", f"{whole[2]:.1f}"]
+    assert systems[1][1:] == ["failed", f"{whole[1]:.1f}", f"{whole[2]:.1f}", "failed"]
     assert verdict[:4] == ["Incomplete:", "3", "jobs", "failed."]
 
     results = runs.without(runs.named("speechglue_synthesize stsb", "speechglue_prepare mnli"), page=True)

@@ -132,9 +132,9 @@ def test_every_problem_is_listed_at_once(plan, tmp_path):
         "needs a `model`",
         "takes no `seed`",
         "`bert`",
-        "Piper voice",
         "no column sentence2",
         "dev.tsv: no such",
+        "Piper voice",
     )
     assert all(part in problem for part, problem in zip(expected, caught.value.problems, strict=True))
     with pytest.raises(InputError, match="`data/glu` is not a folder"):
@@ -152,7 +152,7 @@ def test_every_problem_is_listed_at_once(plan, tmp_path):
         (
             {"kind": "random", "normalize": True},
             {"config.json": '{"model_type": "wavlm"}', "preprocessor_config.json": '{"sampling_rate": 8000}'},
-            "reads 8000 Hz",
+            "has no `normalize` to set",
         ),
     ],
 )

@@ -65,7 +65,7 @@ def test_mnli_picks_a_best_step_for_each_dev_set():
     splits = {"train": range(1), "dev_matched": range(1, 3), "dev_mismatched": range(3, 5)}
     examples = Examples([], np.zeros((5, 2)), np.array([0, 1, 2, 2, 0]), splits)
     probe = {"predictions": np.array([[[1, 2, 1, 1]], [[0, 0, 2, 0]]])}
-    rows = _scores("mnli", examples, {"mine": probe}, {"mine": {"kind": "speech"}})
+    rows = _scores(TASKS["mnli"], examples, {"mine": probe}, {"mine": {"kind": "speech"}})
     found = [(row["split"], row["value"], row["final"]) for row in rows if row["headline"] and row["system"] == "mine"]
     assert found == [("dev_matched", 100, 0), ("dev_mismatched", 100, 100)]
 

@@ -12,6 +12,8 @@ from speechrepro.speechglue.glue import AUDIO, TEXT, Task
 from speechrepro.speechglue.scoring import Row, scores
 
 PREDICTIONS, SEED = "predictions", " seed "
+# Each system's arrays, as its probe wrote them.
+Probes = Mapping[str, Mapping[str, np.ndarray]]
 
 
 def dev_rows(task: Task, examples: Examples, prepared: Path) -> pd.DataFrame:

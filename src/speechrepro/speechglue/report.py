@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from speechrepro.report.blocks import (
     BEST,
@@ -16,13 +14,10 @@ from speechrepro.report.blocks import (
     Cell,
     Plot,
     Section,
-    add_legend,
     crosstab,
-    error_bars,
     listing,
     number,
     or_failed,
-    panels,
     study_section,
     with_cells,
     with_intervals,
@@ -33,6 +28,7 @@ from speechrepro.report.published import with_published
 from speechrepro.report.results import Results
 from speechrepro.speechglue.headlines import by_kind, overall_scores
 from speechrepro.speechglue.paper import PAPER
+from speechrepro.speechglue.plots import checkpoint_plots, curve_plots, lines
 from speechrepro.speechglue.ranking import OVERALL, standings, who_wins
 
 INTRODUCTION = "Ashihara et al. (2023). GLUE is spoken by one synthetic voice, and a probe reads each frozen model."
@@ -60,7 +56,7 @@ def _blocks(results: Results) -> Iterator[Block]:
         caption += " The best is in bold. Underlined are the best and those that a paired test cannot tell from it."
     yield crosstab("Scores", marked, ["system", "kind"], "column", caption, "speechglue")
     yield from _differences(results)
-    yield from _checkpoints(results, marked)
+    yield from checkpoint_plots(results, marked)
     final = [Cell(number(row.final), "" if pd.isna(row.sd) else f"sd {row.sd:.1f}") for row in headline.itertuples()]
     caption = "No step is chosen on the dev set here. The deviation is that of the best scores over seeds."
     last = headline.assign(cell=or_failed(headline, final))
@@ -75,16 +71,16 @@ def _blocks(results: Results) -> Iterator[Block]:
 
     if len(layers := results["speechglue_layers"]):
         caption = "The probe's learned softmax weights, which start equal." + lacking(layers, "task", "system")
-        yield Plot("Layer weights", _lines(layers, "layer", "weight", "weight"), caption, "speechglue_layer_weights")
+        yield Plot("Layer weights", lines(layers, "layer", "weight", "weight"), caption, "speechglue_layer_weights")
     keys = ["task", "split", "metric"]
     pooled = results["speechglue_pooled"]
     if len(pooled):
         pooled = pooled.merge(headline.drop_duplicates("task")[keys], on=keys)
         caption = "A ridge probe on each layer's mean frame. This is not the paper's probe."
         caption += lacking(pooled, "task", "system")
-        yield Plot("Pooled probe by layer", _lines(pooled, "layer", "value", "score (%)"), caption, "speechglue_pooled")
+        yield Plot("Pooled probe by layer", lines(pooled, "layer", "value", "score (%)"), caption, "speechglue_pooled")
 
-    yield from _curves(results)
+    yield from curve_plots(results)
     yield from _examples(results)
 
     data = results["speechglue_data"]
@@ -128,40 +124,6 @@ def _differences(results: Results) -> Iterator[Block]:
     )
 
 
-def _checkpoints(results: Results, scores: pd.DataFrame) -> Iterator[Block]:
-    if "speechglue_checkpoints" not in results or (steps := results.read("speechglue_checkpoints", ["run"])).empty:
-        return
-    rows = scores.merge(steps, on="system")
-    if rows.empty:
-        return
-    figure, axes = panels(rows["column"].nunique())
-    for panel, (column, of_column) in zip(axes, rows.groupby("column", sort=False), strict=True):
-        for run, line in of_column[~is_failed(of_column)].sort_values("step").groupby("run"):
-            panel.errorbar(line["step"], line["value"], error_bars(line), marker="o", capsize=2, label=run)
-        panel.set(title=column, xlabel="step of the checkpoint", ylabel="score (%)")
-        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-    caption = "Each checkpoint has a probe of its own. Bars are 95% intervals, and each panel has its own scale."
-    yield Plot(
-        "Score by checkpoint", add_legend(figure), caption + lacking(rows, "task", "system"), "speechglue_checkpoints"
-    )
-
-
-def _curves(results: Results) -> Iterator[Block]:
-    if "speechglue_curves" not in results or (rows := results["speechglue_curves"]).empty:
-        return
-    means = (
-        rows[~is_failed(rows)].groupby(["task", "system", "step"], as_index=False, sort=False)[["value", "loss"]].mean()
-    )
-    for title, value, label in (
-        (("Learning curves", "value", "dev score (%)"), ("Training loss", "loss", "loss")) if len(means) else ()
-    ):
-        caption = "The mean over seeds, at each evaluation of the probe. Each panel has its own scale."
-        figure = _lines(means, "step", value, label)
-        yield Plot(
-            title, figure, caption + lacking(rows, "task", "system"), f"speechglue_{title.lower().replace(' ', '_')}"
-        )
-
-
 def _examples(results: Results) -> Iterator[Block]:
     if "speechglue_examples" not in results:
         return
@@ -183,13 +145,3 @@ def _examples(results: Results) -> Iterator[Block]:
 def _column(data: pd.DataFrame, name: str, form: str) -> pd.Series:
     absent = data[name].isna()
     return data[name].map(form.format).mask(absent, "").mask(absent & is_failed(data), FAILED)
-
-
-def _lines(rows: pd.DataFrame, along: str, value: str, label: str) -> Figure:
-    figure, axes = panels(rows["task"].nunique())
-    for panel, (task, of_task) in zip(axes, rows.groupby("task", sort=False), strict=True):
-        for system, line in of_task[~is_failed(of_task)].groupby("system"):
-            panel.plot(line[along], line[value], marker=".", label=system)
-        panel.set(title=task, xlabel=along, ylabel=label)
-        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    return add_legend(figure)

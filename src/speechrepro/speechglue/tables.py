@@ -17,9 +17,10 @@ from speechrepro.report.failed import FAILED_ROW, table_of
 from speechrepro.report.paper import departures_table
 from speechrepro.speechglue import paper
 from speechrepro.speechglue.examples import Examples
-from speechrepro.speechglue.glue import OFFICIAL, TEXT, Task
+from speechrepro.speechglue.glue import TEXT, Task
 from speechrepro.speechglue.pairs import CHANCE, Scored, mean_of, overall_rows, pair_rows, score_together
-from speechrepro.speechglue.predictions import PREDICTIONS, curve_rows, predictions_table
+from speechrepro.speechglue.predictions import PREDICTIONS, Probes, curve_rows, predictions_table
+from speechrepro.speechglue.provenance import run_facts, task_facts
 from speechrepro.speechglue.scoring import (
     Row,
     at_best,
@@ -43,8 +44,6 @@ COLUMNS = {
     "speechglue_provenance": "item value",
 }
 
-# Each system's arrays, as its probe wrote them.
-Probes = Mapping[str, Mapping[str, np.ndarray]]
 Folders = Mapping[str, Path | None]
 
 
@@ -55,7 +54,7 @@ def write_tables(work: Work, config: Mapping[str, Any], tasks: Mapping[str, Task
     order = sorted(systems, key=lambda name: tuple(steps.get(name, (name, -1))))
     counts = {name: read_json(folder / "counts.json") for name, folder in prepared.items() if folder}
     rows: dict[str, list[Row]] = defaultdict(list)
-    rows["speechglue_provenance"] += [{"item": item, "value": value} for item, value in _settings(config)]
+    rows["speechglue_provenance"] += [{"item": item, "value": value} for item, value in run_facts(config)]
     rows["speechglue_checkpoints"] += [
         {"system": name, "run": steps[name][0], "step": steps[name][1]} for name in order if name in steps
     ]
@@ -94,17 +93,7 @@ def write_tables(work: Work, config: Mapping[str, Any], tasks: Mapping[str, Task
         for table, own in found.items():
             rows[table] += ({"task": name} | row for row in own)
         _add_failed(rows, name, task, _lost(probe_folders), _lost(pooled_folders), systems)
-        facts = {f"{split} sha256": count["sha256"] for split, count in counts[name].items()} | {
-            "labels": "" if name in OFFICIAL else f"{len(task.classes)} classes" if task.classes else "a number",
-            "synthesis device": ", ".join(speech.get("devices", ())),
-            "probe device": ", ".join(sorted({device for probe in probes.values() for device in probe["devices"]})),
-            "encoder arithmetic": _arithmetics(probes),
-            "pooled encoder arithmetic": _arithmetics(pooled),
-            "recognizer arithmetic": recognition.get("arithmetic"),
-        }
-        rows["speechglue_provenance"] += [
-            {"item": f"{name} {item}", "value": value} for item, value in facts.items() if value
-        ]
+        rows["speechglue_provenance"] += task_facts(name, task, counts[name], speech, recognition, probes, pooled)
     rows["speechglue_overall"], rows["speechglue_pairs"] = list(overall_rows(board)), pair_rows(board)
     tables = {name: table_of(rows[name], columns.split()) for name, columns in COLUMNS.items()}
     departures = departures_table(paper.departures(config, counts), ["task", "system"])
@@ -147,14 +136,6 @@ def _add_failed(
 
 def _kind(name: str, systems: Mapping[str, Any]) -> str:
     return str(systems[name]["kind"]) if name in systems else CHANCE
-
-
-def _arithmetics(probes: Probes) -> str:
-    """Such as `float32: bert, fbank; int16: hubert`."""
-    systems = defaultdict(list)
-    for name, probe in probes.items():
-        systems[str(probe["arithmetic"])].append(name)
-    return "; ".join(f"{arithmetic}: {', '.join(names)}" for arithmetic, names in sorted(systems.items()))
 
 
 def _data(counts: Row, speech: Row, recognition: Row, is_measured: bool, is_checked: bool) -> Iterator[Row]:
@@ -213,21 +194,3 @@ def _pooled(task: Task, examples: Examples, probes: Probes) -> Iterator[Row]:
             for metric, values in scores(labels, probe["predictions"][:, place], len(task.classes)).items():
                 key = {"split": split, "system": name, "metric": metric}
                 yield from (key | {"layer": layer, "value": 100 * value} for layer, value in enumerate(values))
-
-
-def _settings(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    has_glue = any(task in OFFICIAL for task in config["tasks"])
-    yield "synthetic", str(has_glue and config["glue"] == "demo").lower()
-    yield "glue", config["glue"] if has_glue else "none"
-    yield "voice", "{backend}: {model}".format_map(config["voice"]) if config["speaks"] else "none"
-    if config["recognizer"]:
-        yield (
-            "recognizer",
-            f"{config['recognizer']}, on up to {config['recognizer_sample']} sentences of each dev split",
-        )
-    yield "encoder precision", config["precision"]
-    yield "probe seeds", ", ".join(map(str, config["probe"]["seeds"]))
-    yield from (
-        (f"model {name}", system["model"]) for name, system in sorted(config["systems"].items()) if "model" in system
-    )
-    yield from ((f"deviation {number}", text) for number, text in enumerate(paper.DEVIATIONS, 1))
