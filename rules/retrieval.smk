@@ -208,6 +208,7 @@ rule retrieval_tables:
         products=stored("retrieval_products/{products}"),
         selection=stored("retrieval_select/{selection}"),
         training=stored("retrieval_train/{training}"),
+        rest=stored("retrieval_embed/{rest}"),
     output:
         result("retrieval_tables/{key}"),
     log:

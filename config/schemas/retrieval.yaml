@@ -36,6 +36,14 @@ properties:
         metadata: *path
         excluded_speakers: *path
         pool_by: {type: [string, "null"], minLength: 1}
+        columns:
+          type: object
+          additionalProperties: false
+          properties:
+            utterance: &header {type: string, minLength: 1}
+            path: *header
+            speaker: *header
+        search: {enum: [corpus, panel]}
         panel:
           type: object
           additionalProperties: false
@@ -60,6 +68,8 @@ properties:
             model: &model {type: string, minLength: 1}
             layer: &layer {type: integer, minimum: -1}
             normalize: {type: boolean}
+            options: {type: object}
+            embeddings: &embeddings {type: string, minLength: 1}
             standardize: {type: boolean}
         attribute_encoder:
           type: object
@@ -68,6 +78,8 @@ properties:
             model: *model
             layer: *layer
             normalize: {type: boolean}
+            options: {type: object}
+            embeddings: *embeddings
         attributes:
           type: object
           minProperties: 1

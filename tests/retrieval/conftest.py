@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from speechrepro.retrieval import plan
@@ -72,6 +73,34 @@ def lab(make_lab, tmp_path):
         "selection": grid,
         "corpora": {"mine": lab.corpus},
     }
+    return lab
+
+
+@pytest.fixture
+def imported(make_lab, tmp_path):
+    """A corpus `mine` with no audio. Its `rows` have a mood and a level, which its `vectors` tell with some noise."""
+    lab, generator = make_lab(tmp_path, ["retrieval"]), np.random.default_rng(0)
+    speakers, moods, levels = (
+        np.repeat(np.arange(18), 12),
+        np.tile(np.repeat(np.arange(3), 4), 18),
+        generator.normal(size=216),
+    )
+    lab.rows = pd.DataFrame({"utterance": [f"{number:03}" for number in range(216)], "speaker": speakers.astype(str)})
+    lab.rows = lab.rows.assign(mood=np.array(["sad", "calm", "glad"])[moods], level=levels.round(4))
+    told = np.column_stack([generator.normal(size=(18, 6))[speakers], 2 * np.eye(3)[moods], levels])
+    lab.vectors = dict(zip(lab.rows.utterance, np.float32(told + generator.normal(0, 0.6, told.shape)), strict=True))
+    lab.rows.to_csv(tmp_path / "metadata.csv", index=False)
+    np.savez(file := tmp_path / "vectors.npz", **lab.vectors)
+    lab.corpus = {
+        "format": "table",
+        "metadata": str(tmp_path / "metadata.csv"),
+        "speaker_encoder": {"embeddings": str(file)},
+        "attribute_encoder": {"embeddings": str(file)},
+        "attributes": {"mood": {"column": "mood"}, "level": {"column": "level", "threshold": 0.5}},
+        "seeds": [1, 2],
+    }
+    grid = {"widths": [16], "rates": [0.003], "epochs": [1]}
+    lab.config["retrieval"] = {"experiments": [], "selection": grid, "corpora": {"mine": lab.corpus}}
     return lab
 
 

@@ -11,6 +11,7 @@ KEYS = {name: list(key) for name, key in PAPER.keys.items()} | {
     "retrieval_events": EVENT,
     "retrieval_reliability": EVENT,
     "retrieval_contrasts": ["corpus", "contrast", "attributes"],
+    "retrieval_headlines": ["corpus", "attributes", "input", "composer", "metric"],
     "retrieval_selection": ["corpus", "split", "run"],
 }
 

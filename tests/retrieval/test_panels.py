@@ -243,7 +243,7 @@ def test_every_problem_of_a_table_is_listed_at_once(layouts, plan, tmp_path):
             "no calibration pair is higher or lower in pitch",
         ),
         ({"attributes": {"pitch": {"column": "hertz", "threshold": 1}}}, "hertz"),
-        ({"attributes": {"pitch": {"column": "f0"}}}, "needs a `threshold`"),
+        ({"attributes": {"pitch": {"column": "f0"}}}, "row 2: `f0` holds measurements .* needs a `threshold`"),
         ({"resplits": [1]}, "does not apply"),
     ],
 )

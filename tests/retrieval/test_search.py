@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pytest
 from speechrepro import cli
 from speechrepro.core.files import digest, file_sha256, read_arrays, write_arrays, write_json
 from speechrepro.retrieval.calibration import probability
-from speechrepro.retrieval.search import Index, Match, format_matches, write_index
+from speechrepro.retrieval.index import write_index
+from speechrepro.retrieval.search import Index, Match, format_matches
+from tests.failed_runs import FailedRuns
 from tests.retrieval.layouts import small_encoder
 
 NAMES = [f"u{number}" for number in range(180)]
@@ -32,7 +35,7 @@ def search(split, tmp_path, capsys, monkeypatch):
 
 
 def test_lists_the_pool_by_the_product_of_its_probabilities(search, split):
-    status, printed, _ = search("u120 speaker=same Rate=slower --top 100 --csv")
+    status, printed, _ = search("u120 speaker=same Rate=slower --top 100 --unseen --csv")
     rows = list(csv.DictReader(printed.splitlines()))
     panel, fits = split["evaluation"], split.calibrations
     pool = panel.candidates_of(0)
@@ -46,13 +49,13 @@ def test_lists_the_pool_by_the_product_of_its_probabilities(search, split):
 
 def test_prints_ten_aligned_rows_by_default(search):
     lines = search("u0 pitch=similar")[1].splitlines()
-    assert lines[0].split() == ["rank", "utterance", "speaker", "product", "pitch=similar", "path"]
+    assert lines[0].split() == ["rank", "utterance", "speaker", "product", "pitch=similar", "seen", "path"]
     assert len(lines) == 11
 
 
 def test_csv_keeps_a_formula_as_text():
     match = Match("=1+1", "-7", 0.5, {"pitch=higher": 0.5}, "a.wav")
-    assert format_matches([match], as_csv=True).splitlines()[1] == "1,'=1+1,-7,0.5,0.5,a.wav"
+    assert format_matches([match], as_csv=True).splitlines()[1] == "1,'=1+1,-7,0.5,0.5,no,a.wav"
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,7 @@ def test_a_moved_folder_finds_its_audio_and_only_its_own_model(version, lab, sea
     for name in ("table", "model"):
         (tmp_path / name).rename(project / name)
     reference = pd.read_csv(results / "retrieval/mine/panel.csv", dtype=str).iloc[0]
-    by_id, conditions = reference.utterance, "speaker=different pitch=higher --csv"
+    by_id, conditions = reference.utterance, "speaker=different pitch=higher --unseen --csv"
     by_file = f"{project}/table/audio/{reference.utterance}.wav {conditions} --pool {reference.pool}"
     found = [
         pd.read_csv(io.StringIO(search(line, results)[1]), dtype={"utterance": str})
@@ -120,6 +123,47 @@ def test_a_moved_folder_finds_its_audio_and_only_its_own_model(version, lab, sea
     status, _, error = search(by_file, results)
     assert (status, "gone or has changed" in error) == (cli.BAD_INPUT, True)
     assert search(f"{by_file} --model {elsewhere}", results)[0] == 0
+
+
+def test_the_whole_corpus_is_searched_and_what_the_fits_saw_is_marked(lab, search, tmp_path):
+    lab.corpus["panel"] = {"speakers": 4, "utterances": 5}
+    lab.config["retrieval"]["experiments"] = []
+    results, corpus = lab.run("retrieval"), pd.read_csv(lab.corpus["metadata"], dtype=str).set_index("utterance")
+    panel = pd.read_csv(results / "retrieval/mine/panel.csv", dtype=str).set_index("utterance")
+    reference, fitted = corpus.index.difference(panel.index)[0], panel[panel.role != "evaluation"]
+    expected = corpus.speaker.isin(fitted.speaker).map({True: "speaker", False: "no"})
+    expected.update(fitted.role.replace("atomic_train", "fitting"))
+    expected = expected[corpus.gender == corpus.gender[reference]].drop(reference)
+
+    def found(line):
+        printed = search(f"{line} speaker=different pitch=higher --top 999 --csv", results)[1]
+        return pd.read_csv(io.StringIO(printed), dtype={"utterance": str}).set_index("utterance")
+
+    by_id = found(reference)
+    assert by_id.seen.to_dict() == expected.to_dict()
+    assert set(expected) == {"fitting", "calibration", "speaker", "no"}
+    assert set(found(f"{reference} --unseen").index) == set(expected.index[expected == "no"])
+    by_file = found(f"{tmp_path}/table/audio/{reference}.wav --pool {corpus.gender[reference]}")
+    assert by_file["product"].drop(reference).to_dict() == pytest.approx(by_id["product"].to_dict(), abs=1e-4)
+
+
+def test_audio_outside_the_panel_moves_no_score_and_stops_no_run(lab, search, tmp_path):
+    lab.corpus |= {"panel": {"speakers": 4, "utterances": 5}, "search": "panel"}
+    lab.config["retrieval"]["experiments"] = []
+    drawn = Index(lab.run("retrieval")).arrays["utterance"].tolist()
+    assert (len(drawn), lab.items["retrieval_embed"]) == (60, 2 * 60)
+    lost, *others = sorted(set(pd.read_csv(lab.corpus["metadata"], dtype=str).utterance) - set(drawn))
+    (tmp_path / f"table/audio/{lost}.wav").unlink()
+    del lab.corpus["search"]
+    (notice,) = lab.plan("retrieval").left_out
+    assert re.search(rf"`search` goes without 1 .*metadata.csv, row \d+: .*{lost}.wav: no such file", notice)
+    assert Index(lab.run("retrieval")).arrays["utterance"].tolist() == drawn + others
+    assert lab.made == {"retrieval_embed": 1, "retrieval_tables": 1}
+
+    runs = FailedRuns(lab, "retrieval")
+    results = runs.without([job for job in runs.jobs if "(for search)" in repr(job)])
+    assert results["retrieval_headlines"].equals(runs.whole["retrieval_headlines"])
+    assert not list(runs.folders["retrieval"].glob("search/*")), "no index that lacks rows without saying so"
 
 
 def test_the_demos_audio_travels_with_its_results(lab, search, tmp_path):

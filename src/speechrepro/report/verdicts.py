@@ -19,6 +19,8 @@ FIGURE_COLUMNS += ["published_low", "published_high", "chance_would_match", "tab
 CLAIM_COLUMNS = ["study", "claim", "scope", "measure", "value", "ci_low", "ci_high", "verdict", "comparable", "reason"]
 NO_TABLES = "the study failed, and has no tables"
 INCOMPLETE = 2
+# Before a key column, an item of a study's provenance: the paper's names in that column that the config does not have.
+UNNAMED = "the config names no "
 
 
 def write_verdicts(results: Results, published: Sequence[Row], papers: Sequence[Paper], folder: Path) -> None:
@@ -30,6 +32,12 @@ def write_verdicts(results: Results, published: Sequence[Row], papers: Sequence[
 
 def _failed_whole(results: Results, paper: Paper) -> bool:
     return not results.ran(paper.name) and not failures_of(results, paper.name).empty
+
+
+def _unnamed(results: Results, paper: Paper) -> dict[str, list[str]]:
+    """By key column. Their published figures stay out of the run's tables."""
+    facts = results.facts(paper.name) if results.ran(paper.name) else {}
+    return {item.removeprefix(UNNAMED): names.split(", ") for item, names in facts.items() if item.startswith(UNNAMED)}
 
 
 def _findings(paper: Paper, results: Results) -> Iterable[Finding]:
@@ -57,7 +65,10 @@ def _compare(figures: Sequence[Row], results: Results, papers: Sequence[Paper]) 
     }
     rows = []
     for paper in papers:
+        unnamed = _unnamed(results, paper)
         for figure in as_the_run_spells([each for each in figures if each["study"] == paper.name], results, paper):
+            if any(figure.get(key) in names for key, names in unnamed.items()):
+                continue
             row = {**figure, "stage": paper.stage(figure), "published": figure["value"], "chance_would_match": False}
             row |= {"published_low": figure["ci_low"], "published_high": figure["ci_high"]}
             ours = regenerated.get((figure["table"], figure["figure"]))
@@ -142,12 +153,15 @@ def answer(results: Results, paper: Paper) -> str:
     figures, claims = verdicts_of(results, paper)
     figures, checks = results_and_checks(figures, paper)
     off, compared = (checks["verdict"] == DIFFERS).sum(), checks["verdict"].isin([MATCH, DIFFERS]).sum()
-    line = _answer_of_results(figures, claims, paper, in_doubt=bool(off or len(failures)))
+    unnamed = [name for names in _unnamed(results, paper).values() for name in names]
+    line = _answer_of_results(figures, claims, paper, unnamed, in_doubt=bool(off or len(failures)))
     line = f"Incomplete: {count_jobs(failures)}. {line}" if len(failures) else line
     return f"{line}. The data is not the paper's: {off} of {compared} checks of it differ" if off else line
 
 
-def _answer_of_results(figures: pd.DataFrame, claims: pd.DataFrame, paper: Paper, in_doubt: bool) -> str:
+def _answer_of_results(
+    figures: pd.DataFrame, claims: pd.DataFrame, paper: Paper, unnamed: Sequence[str], in_doubt: bool
+) -> str:
     differing, matching = figures[figures["verdict"] == DIFFERS], int((figures["verdict"] == MATCH).sum())
     if len(differing):
         stage = next((stage for stage in paper.stages if stage in set(differing["stage"])), "")
@@ -155,13 +169,14 @@ def _answer_of_results(figures: pd.DataFrame, claims: pd.DataFrame, paper: Paper
         return f"Does not reproduce: {len(differing)} of {len(differing) + matching} comparable figures differ{where}"
     if _count_against(claims):
         return "Does not reproduce: a claim fails under the paper's settings"
-    if figures.empty:
+    if figures.empty and not unnamed:
         return "The study publishes no figures to compare with"
     if not matching:
         return "No result is comparable with the paper's"
     loose = int(sum(figures.get("chance_would_match", ())))  # tables of the first format lack the column
     remark = f", though chance would match {loose} of them too" if loose else ""
-    if matching < len(figures) or loose == matching or in_doubt:
+    remark += f"; the run leaves out {', '.join(unnamed)}" if unnamed else ""
+    if matching < len(figures) or loose == matching or in_doubt or unnamed:
         return f"{matching} of {len(figures)} figures could be compared, and those match{remark}"
     return f"Reproduces: all {matching} figures match{remark}"
 

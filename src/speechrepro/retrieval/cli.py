@@ -92,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", type=Path, help="the results folder of a finished run")
-    parser.add_argument("reference", help="an utterance id from the run's panel, or an audio file")
+    parser.add_argument("reference", help="an utterance id of the corpus, or an audio file")
     parser.add_argument("conditions", nargs="+", metavar="attribute=state", help="such as speaker=same rate=slower")
     parser.add_argument("--corpus", help="needed if the run has several")
     parser.add_argument("--top", type=int, default=10, help="how many matches to list (default: %(default)s)")
@@ -102,9 +102,10 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         action="append",
         default=[],
-        metavar="FOLDER",
-        help="for an audio file, where an encoder of the run lies now",
+        metavar="PATH",
+        help="for an audio file, where an encoder of the run lies now, or the .py file of one that is your own",
     )
+    parser.add_argument("--unseen", action="store_true", help="list only speakers that no fit has seen")
     parser.add_argument("--csv", action="store_true", help="print CSV in place of aligned columns")
 
 
@@ -115,7 +116,9 @@ def run_search(arguments: argparse.Namespace) -> int:
     if arguments.top < 1:
         raise InputError("--top must be 1 or more")
     index = Index(open_results(arguments.results, "retrieval"), arguments.corpus)
-    matches = index.search(arguments.reference, arguments.conditions, arguments.pool, arguments.top, arguments.model)
+    matches = index.search(
+        arguments.reference, arguments.conditions, arguments.pool, arguments.top, arguments.model, arguments.unseen
+    )
     print(format_matches(matches, as_csv=arguments.csv), end="")
     return 0
 

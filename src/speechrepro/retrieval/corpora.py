@@ -1,8 +1,9 @@
 """Find each corpus format's files, and read them into one table of usable utterances."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,13 +13,14 @@ from speechrepro.core.downloads import Url, listing_path
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import digest, read_json
 from speechrepro.core.inputs import FileCache
-from speechrepro.core.tables import Table, read_table
+from speechrepro.core.tables import UNKNOWN, Table, read_table
 from speechrepro.core.tables.text import fold
 
 SPEAKERS_BY_SUBSET = {"train-clean-100": 247, "train-clean-360": 904, "dev-clean": 40, "test-clean": 39}
 LIBRITTS_SUBSETS = tuple(SPEAKERS_BY_SUBSET)
 # Roughly: the four archives, and one of their 160,000 recordings.
 LIBRITTS_ARCHIVE_BYTES, LIBRITTS_RECORDING_BYTES = 37e9, 360e3
+LIBRITTS_PREFIX = "librittsp:"  # of its ids, which the paper ranks them with
 MSP_SPLITS = {"train": "atomic_train", "validation": "development", "development": "development"}
 
 
@@ -32,6 +34,9 @@ class CorpusFiles:
     audio: list[str] = field(default_factory=list)  # folders, where the metadata names no paths
     excluded_speakers: str | None = None
     pool_by: str | None = None
+    categorical: list[int] = field(default_factory=list)  # places among `columns`
+    headers: dict[str, str] = field(default_factory=dict)  # the table's own, for utterance, path and speaker
+    needs_audio: bool = True  # otherwise a table may have no paths
 
 
 @dataclass(frozen=True)
@@ -60,9 +65,10 @@ def find_msp_files(root: Path, metadata: str | None = None) -> tuple[Path, Path]
     return labels[0], audio[0]
 
 
-def _read(files: CorpusFiles, *required: str) -> Table:
+def _read(files: CorpusFiles, *required: str, optional: Sequence[str] = ()) -> Table:
     pool = [files.pool_by] if files.pool_by else []
-    return read_table(files.metadata, list(dict.fromkeys([*required, *pool, *files.columns])), others=False)
+    names = list(dict.fromkeys([*required, *pool, *files.columns]))
+    return read_table(files.metadata, names, optional, others=False, columns=files.headers)
 
 
 def _identities(table: Table, files: CorpusFiles, utterance: str, speaker: str) -> pd.DataFrame:
@@ -70,20 +76,50 @@ def _identities(table: Table, files: CorpusFiles, utterance: str, speaker: str) 
     pool = table.filled(files.pool_by) if files.pool_by else ""
     frame = pd.DataFrame({"utterance": table.filled(utterance), "speaker": table.filled(speaker), "pool": pool})
     frame = frame[(frame.speaker != "") & ((frame.pool != "") | (files.pool_by is None))]  # complained of above
-    spellings: dict[str, str] = {}
-    for value in frame.pool.value_counts().index:
-        if spellings.setdefault(fold(value), value) != value:
-            cause = f"`{files.pool_by}` {value!r} is spelt {spellings[fold(value)]!r} elsewhere"
-            table.complain(frame.index[frame.pool == value], cause)
+    _check_spellings(table, str(files.pool_by), frame.pool)
     return frame
 
 
-def read_own_table(files: CorpusFiles) -> Corpus:
-    table = _read(files, "utterance", "path", "speaker")
-    frame = _identities(table, files, "utterance", "speaker").assign(path=table.paths("path"))
+def _check_spellings(table: Table, column: str, cells: pd.Series, plain: Callable[[str], object] = fold) -> None:
+    spellings: dict[object, str] = {}
+    for value in cells.value_counts().index:
+        if (usual := spellings.setdefault(plain(value), value)) != value:
+            table.complain(cells.index[cells == value], f"`{column}` {value!r} is spelt {usual!r} elsewhere")
+
+
+def _with_labels(frame: pd.DataFrame, table: Table, files: CorpusFiles, is_rated: bool = False) -> pd.DataFrame:
+    """If it `is_rated`, numbers run from 1 to 7, and are scaled to run from 0 to 1."""
     for number, column in enumerate(files.columns):
-        frame[f"label_{number}"] = table.numbers(column, required=True)
-    return Corpus(table, frame, {"rows": len(frame)})
+        if number in files.categorical:
+            frame[f"label_{number}"] = _categories(table, column)
+        elif is_rated:
+            frame[f"label_{number}"] = (table.numbers(column, 1, 7, required=True) - 1) / 6
+        else:
+            frame[f"label_{number}"] = table.numbers(column, required=True)
+    return frame
+
+
+def _categories(table: Table, column: str) -> pd.Series:
+    cells = table.frame[column]
+    unknown = cells.str.lower().isin((*UNKNOWN, "nan", "null"))  # `none` may well be a category
+    table.complain(cells.index[unknown], f"`{column}` has no value")
+    if table.looks_numeric(column) and len(fractions := cells[cells.str.contains(r"[.,]\d*[1-9]")]):
+        cause = f"`{column}` holds measurements such as {fractions.iloc[0]}, so its attribute needs a `threshold`"
+        table.complain(fractions.index[0], cause)
+    _check_spellings(table, column, cells[~unknown], _plain_category)
+    return cells
+
+
+def _plain_category(value: str) -> object:
+    """Alike for `Happy` and `happy`, and for 1, 01 and 1.0."""
+    return int(whole[1]) if (whole := re.fullmatch(r"(\d{1,18})([.,]0+)?", value)) else fold(value)
+
+
+def read_own_table(files: CorpusFiles) -> Corpus:
+    table = _read(files, "utterance", *["path"] * files.needs_audio, "speaker", optional=["path"])
+    frame = _identities(table, files, "utterance", "speaker")
+    frame["path"] = table.paths("path") if "path" in table.frame else ""
+    return Corpus(table, _with_labels(frame, table, files), {"rows": len(frame)})
 
 
 def _read_msp_podcast(files: CorpusFiles) -> Corpus:
@@ -92,9 +128,7 @@ def _read_msp_podcast(files: CorpusFiles) -> Corpus:
     table.frame = table.frame[role.notna() & (table.frame["SpkrID"].str.lower() != "unknown")]
     frame = _identities(table, files, "FileName", "SpkrID")
     frame["role"], frame["path"] = role[frame.index], f"{files.audio[0]}{os.sep}" + frame.utterance
-    for number, column in enumerate(files.columns):
-        frame[f"label_{number}"] = (table.numbers(column, 1, 7, required=True) - 1) / 6
-    return Corpus(table, frame, {"rows": rows})
+    return Corpus(table, _with_labels(frame, table, files, is_rated=True), {"rows": rows})
 
 
 def _read_libritts_p(files: CorpusFiles) -> Corpus:
@@ -114,9 +148,7 @@ def _read_libritts_p(files: CorpusFiles) -> Corpus:
     without_audio = int((path.isna() & table.frame["spk_id"].isin(speakers)).sum())
     table.frame = table.frame[path.notna()]
     frame = _identities(table, files, "item_name", "spk_id")
-    frame["utterance"], frame["path"] = "librittsp:" + frame.utterance, path[frame.index]
-    for number, column in enumerate(files.columns):
-        frame[f"label_{number}"] = table.numbers(column, required=True)
+    frame["utterance"], frame["path"] = LIBRITTS_PREFIX + frame.utterance, path[frame.index]
     facts: dict[str, int | str] = {
         "rows": rows,
         "subsets": ", ".join(subset.name for subset in subsets),
@@ -126,7 +158,7 @@ def _read_libritts_p(files: CorpusFiles) -> Corpus:
         "usable rows without audio": without_audio,
         "excluded speakers": " ".join(sorted(excluded)),
     }
-    return Corpus(table, frame, facts)
+    return Corpus(table, _with_labels(frame, table, files), facts)
 
 
 def _read_speaker_list(path: Path) -> set[str]:

@@ -14,12 +14,29 @@ SECONDS_PER_UTTERANCE = 6.0  # until the audio has been measured
 GPU_SPEEDUP = 100  # seconds of speech per second and encoder: an assumption
 CORE_FLOPS = 40e9
 EMBEDDING_THREADS = 4
+BYTES_PER_UTTERANCE = 24_000  # its two embeddings, a few times over
 AUTOGRAD_SLOWDOWN = 30  # of a torch module beside the compiled DeepSets
 BASIS = (
     "composer updates as timed on one Zen 5 core, with every query kept and the longest training chosen; "
     f"encoders assumed at {GPU_SPEEDUP} times real time on a GPU, and {CORE_FLOPS / 1e9:.0f} GFLOP/s on a core; "
     f"{SECONDS_PER_UTTERANCE:g} s an utterance where the audio is not here yet"
 )
+
+
+def embedding(model: Model, utterances: int, speech_seconds: float, layers: int) -> Cost:
+    padded = max(speech_seconds, model.window_seconds * utterances)
+    return Cost(
+        cpu_seconds=padded * model.flops_per_second / CORE_FLOPS / EMBEDDING_THREADS,
+        gpu_seconds=padded / GPU_SPEEDUP,
+        megabytes=3000 + 11 * model.parameters / 1e6,  # a CPU holds the weights as loaded, and packed for oneDNN
+        threads=EMBEDDING_THREADS,
+        disk_bytes=4 * model.width * layers * utterances,
+    )
+
+
+def tables(corpora: int, most_outside_a_panel: int) -> Cost:
+    """They read out the utterances that only `search` uses."""
+    return Cost(30 * max(corpora, 2), megabytes=2000 + most_outside_a_panel * BYTES_PER_UTTERANCE / 1e6)
 
 
 @dataclass(frozen=True)
@@ -52,20 +69,10 @@ class Sizes:
     def scoring_seconds(self) -> float:
         return self.references * (2 * self.pair_families + self.larger_templates) * self.candidates * 25e-9
 
-    def embedding(self, model: Model, speech_seconds: float, layers: int) -> Cost:
-        padded = max(speech_seconds, model.window_seconds * self.utterances)
-        return Cost(
-            cpu_seconds=padded * model.flops_per_second / CORE_FLOPS / EMBEDDING_THREADS,
-            gpu_seconds=padded / GPU_SPEEDUP,
-            megabytes=3000 + 11 * model.parameters / 1e6,  # a CPU holds the weights as loaded, and packed for oneDNN
-            threads=EMBEDDING_THREADS,
-            disk_bytes=4 * model.width * layers * self.utterances,
-        )
-
     def after_embedding(self, seconds: float, torch: bool = False) -> Cost:
         """Memory is for the embeddings, and 9 bytes for each condition and candidate, a few times over."""
         conditions = self.references * 2 * self.attributes * self.candidates
-        megabytes = 1000 + 1000 * torch + (self.utterances * 24_000 + conditions * 30) / 1e6
+        megabytes = 1000 + 1000 * torch + (self.utterances * BYTES_PER_UTTERANCE + conditions * 30) / 1e6
         return Cost(seconds * (AUTOGRAD_SLOWDOWN if torch else 1), megabytes=megabytes)
 
     def selection_seconds(self, run: TrainingRun, widths: Sequence[int], rates: int, epochs: int) -> float:

@@ -12,7 +12,7 @@ from speechrepro.core.worker import Work
 from speechrepro.retrieval.bootstrap import SEED, Row, interval, times_drawn
 from speechrepro.retrieval.calibration import probability
 from speechrepro.retrieval.splits import EVALUATION, PairSampling, Split, draw_pairs
-from speechrepro.retrieval.vocabulary import AFFINE_INPUTS, EVENTS, INPUTS, STATES, kind_of
+from speechrepro.retrieval.vocabulary import AFFINE_INPUTS, EVENTS, INPUTS, STATES
 
 BINS = 15
 CLIP = 1e-7
@@ -56,8 +56,8 @@ def measure_events(work: Work, sampling: PairSampling, names: Sequence[str]) -> 
     columns = utterances.attributes.tolist(), split.calibrations, utterances.scores(*pairs), utterances.states(*pairs)
     events, measured = [], []
     for name, calibration, raw, states in progress(list(zip(*columns, strict=True)), "measuring relations"):
-        for event in EVENTS[kind_of(name)]:
-            positive = states == STATES[kind_of(name)][event]
+        for event in EVENTS[calibration["kind"]]:
+            positive = states == STATES[calibration["kind"]][event]
             if positive.all() or not positive.any():
                 raise InputError(f"{name}: {'every' if positive.all() else 'no'} evaluation pair has the state {event}")
             events.append((name, event))

@@ -1,4 +1,4 @@
-"""`retrieval_panel`: draw the speakers and utterances of each role, by hash, and check their audio.
+"""`retrieval_panel`: the speakers and utterances that are drawn for each role, with their audio and labels checked.
 
 Planning draws the panel of a corpus whose files are there, so that later keys rest on its content alone.
 """
@@ -21,18 +21,9 @@ from speechrepro.core.inputs import FileCache, Input, Inputs
 from speechrepro.core.progress import progress
 from speechrepro.core.tables import Table
 from speechrepro.core.worker import Work
-from speechrepro.retrieval.corpora import READERS, Corpus, CorpusFiles, in_part, listing_hash, read_own_table
+from speechrepro.retrieval.corpora import READERS, CorpusFiles, in_part, listing_hash, read_own_table
+from speechrepro.retrieval.drawing import ROLES, PanelSettings, draw_panel
 from speechrepro.retrieval.vocabulary import LONGEST_SECONDS
-
-ROLES = ("atomic_train", "calibration", "evaluation")
-MSP_ROLES = ("atomic_train", "development")
-
-
-@dataclass(frozen=True)
-class PanelSettings:
-    speakers: int  # per role
-    utterances: int  # per speaker
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +33,12 @@ class Panel:
     rows: pd.DataFrame
     facts: dict[str, Any]
     audio: Input
+
+    @property
+    def size(self) -> dict[str, int]:
+        """Speakers per role, and utterances per speaker."""
+        speakers = self.rows.speaker.nunique()
+        return {"speakers": speakers // self.rows.role.nunique(), "utterances": len(self.rows) // speakers}
 
     def content(self) -> str:
         """As JSON, all that later stages compute with: no path, and no column's name."""
@@ -55,6 +52,15 @@ class Panel:
             "path": self.rows.path.tolist(),
             "seconds": self.rows.seconds.tolist(),
         }
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The rows that the panel did not draw, which only `search` uses. `left_out` says why any others are not here."""
+
+    rows: pd.DataFrame
+    audio: Input
+    left_out: list[str]
 
 
 def write_panel(
@@ -107,6 +113,22 @@ def load_panel(files: CorpusFiles, settings: PanelSettings, cache: FileCache, co
     return _with_audio(rows, _check_audio(rows, Table(Path(files.metadata), rows), files.format, cache), facts)
 
 
+def load_rest(files: CorpusFiles, panel: Panel, cache: FileCache, code: str) -> Rest:
+    """No score rests on these rows, so bad audio among them stops no run."""
+
+    def read(_: Path) -> str:
+        rows = READERS[files.format](files).utterances.drop(panel.rows.index)[["utterance", "speaker", "pool", "path"]]
+        return json.dumps([rows.index.tolist(), rows.to_dict("list")])
+
+    metadata = Path(files.metadata)
+    fact = f"rest {digest(asdict(files), panel.rows.index.tolist(), code)}"
+    index, columns = json.loads(cache.get(metadata, fact, read))
+    table = Table(metadata, pd.DataFrame(columns, index, dtype=str))
+    recordings = _readable(table.frame, table, cache)
+    rows = table.frame[table.frame.index.isin(list(recordings)) | (table.frame.path == "")]
+    return Rest(*_measured(rows, recordings), table.problems)
+
+
 def _remembered_draw(
     files: CorpusFiles, settings: PanelSettings, cache: FileCache, code: str
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -125,98 +147,24 @@ def _remembered_draw(
     return pd.DataFrame(columns, index), facts | {"usable rows": usable, "metadata sha256": metadata.identity}
 
 
-def rank(items: Iterable[str], *prefix: object) -> list[str]:
-    start = "".join(f"{part}\0" for part in prefix)
-    return sorted(items, key=lambda item: hashlib.sha256((start + item).encode()).digest())
-
-
-def draw_panel(corpus: Corpus, settings: PanelSettings) -> pd.DataFrame:
-    """The panel's rows, with their roles, in the order that everything later relies on."""
-    frame = corpus.utterances
-    first_pool = frame.groupby("speaker").pool.transform("first")
-    for row in frame.index[frame.pool != first_pool]:
-        cause = f"speaker {frame.speaker[row]} is in the pool {frame.pool[row]} here, and {first_pool[row]} above"
-        corpus.table.complain(row, cause)
-    try:
-        panel = _draw_from_splits(frame, settings) if "role" in frame else _draw_from_pools(frame, settings)
-    except InputError as error:
-        raise InputError(
-            *corpus.table.problems, *(f"{corpus.table.path}: {cause}" for cause in error.problems)
-        ) from None
-    roles = panel.groupby("speaker").role.unique()
-    for speaker, shared in roles[roles.map(len) > 1].items():
-        cause = f"speaker {speaker} is in both {' and '.join(shared)}; the roles must not overlap"
-        corpus.table.complain(panel.index[panel.speaker == speaker][0], cause)
-    return panel.sort_values(["role", "pool", "speaker", "utterance"])
-
-
-def _eligible(frame: pd.DataFrame, settings: PanelSettings, needed: int, where: str) -> set[str]:
-    counts = frame.speaker.value_counts()
-    speakers = set(counts.index[counts >= settings.utterances])
-    if len(speakers) < needed:
-        raise InputError(
-            f"too few speakers{where}: {len(speakers)} of {len(counts)} have {settings.utterances} usable utterances, "
-            f"and the panel needs {needed}; lower `panel.speakers` or `panel.utterances`"
-        )
-    return speakers
-
-
-def _take(
-    frame: pd.DataFrame, speakers: list[str], role: str, settings: PanelSettings, salt: str | None
-) -> pd.DataFrame:
-    rows = frame[frame.speaker.isin(speakers)]
-    chosen = [
-        utterance
-        for speaker, own in rows.groupby("speaker").utterance
-        for utterance in rank(own, settings.seed, role, salt or speaker)[: settings.utterances]
-    ]
-    return rows[rows.utterance.isin(chosen)].assign(role=role)
-
-
-def _draw_from_splits(frame: pd.DataFrame, settings: PanelSettings) -> pd.DataFrame:
-    parts = []
-    for role, split in zip(MSP_ROLES, ("Train", "Development"), strict=True):
-        rows = frame[frame.role == role]
-        speakers = rank(
-            _eligible(rows, settings, settings.speakers, f" in the {split} split"), settings.seed, role, "speaker"
-        )
-        parts.append(_take(rows, speakers[: settings.speakers], role, settings, "uid"))
-    return pd.concat(parts)
-
-
-def _draw_from_pools(frame: pd.DataFrame, settings: PanelSettings) -> pd.DataFrame:
-    pools = sorted(frame.pool.unique())
-    if not pools:
-        raise InputError("no usable utterances")
-    each, left_over = divmod(settings.speakers, len(pools))
-    if left_over or each < 2:
-        raise InputError(
-            f"`panel.speakers` ({settings.speakers}) must share evenly, two or more each, "
-            f"among the {len(pools)} pools ({', '.join(map(repr, pools[:8]))})"
-        )
-    parts = []
-    for pool in pools:
-        rows = frame[frame.pool == pool]
-        unused = _eligible(rows, settings, len(ROLES) * each, f" in the pool {pool}" if pool else "")
-        for role in ROLES:
-            speakers = rank(unused, settings.seed, role, pool)[:each]
-            unused -= set(speakers)
-            parts.append(_take(rows, speakers, role, settings, None))
-    return pd.concat(parts)
-
-
-def _check_audio(rows: pd.DataFrame, table: Table, format_: str, cache: FileCache) -> list[Recording]:
-    """Each row's recording. Raises the table's problems with its own."""
-    recordings, roles = [], rows.role.to_dict()
-    first_rows: dict[str, int] = {}
-    first_heard: dict[str, int] = {}
-    for row, path in progress(list(rows.path.items()), "checking audio"):
+def _readable(rows: pd.DataFrame, table: Table, cache: FileCache) -> dict[int, Recording]:
+    """By row. The table is told of those that cannot be used. A table without paths has none."""
+    recordings = {}
+    for row, path in progress(list(rows.path[rows.path != ""].items()), "checking audio"):
         try:
-            recordings.append(recording := check_utterance(path, cache))
+            recordings[row] = check_utterance(path, cache)
         except InputError as error:
             table.complain(row, str(error))
-            continue
-        if first_rows.setdefault(path, row) != row:
+    return recordings
+
+
+def _check_audio(rows: pd.DataFrame, table: Table, format_: str, cache: FileCache) -> dict[int, Recording]:
+    """Each row's recording. Raises the table's problems with its own."""
+    recordings, roles, paths = _readable(rows, table, cache), rows.role.to_dict(), rows.path.to_dict()
+    first_rows: dict[str, int] = {}
+    first_heard: dict[str, int] = {}
+    for row, recording in recordings.items():
+        if first_rows.setdefault(path := paths[row], row) != row:
             table.complain(row, f"{path} is also the audio of row {first_rows[path]}")
         elif format_ == "table":  # the paper's corpora are taken as they are
             first = first_heard.setdefault(recording.file.identity, row)
@@ -232,33 +180,44 @@ def check_utterance(path: str | Path, cache: FileCache) -> Recording:
     return recording
 
 
-def _with_audio(rows: pd.DataFrame, recordings: list[Recording], facts: dict[str, Any]) -> Panel:
-    hashes = [each.file.identity for each in recordings]
-    rows = rows.assign(seconds=[each.seconds for each in recordings], sha256=hashes)
-    facts |= {
-        "panel utterances": len(rows),
-        "panel distinct recordings": len(set(hashes)),
-        "panel hours": round(float(rows.seconds.sum()) / 3600, 3),
-        "panel audio sha256": hashlib.sha256("".join(hashes).encode()).hexdigest(),
-    }
-    return Panel(
-        rows, facts, Input(digest(sorted(set(hashes))), Path(), tuple(each.file.files[0] for each in recordings))
+def _measured(rows: pd.DataFrame, recordings: Mapping[int, Recording]) -> tuple[pd.DataFrame, Input]:
+    """The rows with their `seconds` and `sha256`, and what stands for the set of their recordings."""
+    hashes, seconds = (
+        [each.file.identity for each in recordings.values()],
+        [each.seconds for each in recordings.values()],
     )
+    audio = Input(digest(sorted(set(hashes))), Path(), tuple(each.file.files[0] for each in recordings.values()))
+    return rows.assign(seconds=seconds or np.nan, sha256=hashes or ""), audio
 
 
-def check_thresholds(panel: Panel, thresholds: Mapping[str, float], metadata: str) -> None:
-    """Calibration needs pairs in every state, so each role must have some."""
+def _with_audio(rows: pd.DataFrame, recordings: Mapping[int, Recording], facts: dict[str, Any]) -> Panel:
+    rows, audio = _measured(rows, recordings)
+    facts["panel utterances"] = len(rows)
+    if recordings:
+        facts |= {
+            "panel distinct recordings": rows.sha256.nunique(),
+            "panel hours": round(float(rows.seconds.sum()) / 3600, 3),
+            "panel audio sha256": hashlib.sha256("".join(rows.sha256).encode()).hexdigest(),
+        }
+    return Panel(rows, facts, audio)
+
+
+def check_states(panel: Panel, thresholds: Mapping[str, float | None], metadata: str) -> None:
+    """Calibration needs pairs in every state, so each role must have some. A categorical attribute has None."""
     problems = Problems()
     for role, rows in panel.rows.groupby("role"):
         for number, (name, threshold) in enumerate(thresholds.items()):
-            pools = [np.sort(labels) for _, labels in rows.groupby("pool")[f"label_{number}"]]
-            found = {
-                "higher or lower": any(np.ptp(labels) >= threshold for labels in pools),
-                "similar": any((np.diff(labels) < threshold).any() for labels in pools),
-            }
-            problems += [
-                f"{metadata}: no {role} pair is {state} in {name} at the threshold {threshold:g}"
-                for state, present in found.items()
-                if not present
-            ]
+            pools = [labels for _, labels in rows.groupby("pool")[f"label_{number}"]]
+            if threshold is None:
+                found = {
+                    f"different in {name}": any(labels.nunique() > 1 for labels in pools),
+                    f"the same in {name}": any(labels.duplicated().any() for labels in pools),
+                }
+            else:
+                where = f"in {name} at the threshold {threshold:g}"
+                found = {
+                    f"higher or lower {where}": any(np.ptp(labels) >= threshold for labels in pools),
+                    f"similar {where}": any((np.diff(np.sort(labels)) < threshold).any() for labels in pools),
+                }
+            problems += [f"{metadata}: no {role} pair is {state}" for state, present in found.items() if not present]
     problems.check()

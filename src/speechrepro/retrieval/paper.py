@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from speechrepro.core.downloads import Url
@@ -80,7 +80,7 @@ CORPORA: dict[str, dict[str, Any]] = {
 }
 # Of each format.
 DEFAULTS: dict[str, dict[str, Any]] = CORPORA | {
-    "table": CORPORA["libritts_p"] | {"pool_by": None, "attributes": {}},
+    "table": CORPORA["libritts_p"] | {"pool_by": None, "attributes": {}, "search": "corpus"},
     "demo": CORPORA["libritts_p"]
     | {
         "attributes": {
@@ -95,9 +95,11 @@ FEWEST_MSP_ROWS = 20_000
 LIBRITTS_SPEAKERS = 247 + 904 + 40 + 39  # in the four subsets
 EXCLUDED_SPEAKERS_DIGEST = "021192ca0af01613"
 PAPER_GRID = {"widths": WIDTHS, "rates": RATES, "epochs": EPOCHS}
+MSP_DEVIATION = (
+    "The paper names no release of MSP-Podcast, nor how it spelled ids, so that panel may not be the authors'."
+)
 # These hold for every run, and leave it comparable.
 DEVIATIONS = (
-    "The paper names no release of MSP-Podcast, nor how it spelled ids, so that panel may not be the authors'.",
     "The pairs behind prevalence and AUROC, the order of training queries and the bootstrap are drawn afresh.",
     "Calibration is fitted by Newton's method on finely binned pairs, so its probabilities differ slightly.",
 )
@@ -140,9 +142,16 @@ def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     settings = defaults | given
     for key in ("panel", "pairs", "speaker_encoder", "attribute_encoder"):
         settings[key] = defaults[key] | given.get(key, {})
+        if "embeddings" in settings[key]:
+            del settings[key]["model"]
     attributes = settings["attributes"].items()
     settings["attributes"] = {name: defaults["attributes"].get(name, {}) | each for name, each in attributes}
     return settings
+
+
+def unnamed_corpora(corpora: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Those of the paper that a config's `corpora` have neither as a name nor as a format."""
+    return sorted(CORPORA.keys() - corpora.keys() - {given["format"] for given in corpora.values()})
 
 
 def find_departures(
@@ -200,7 +209,7 @@ def _describe(settings: dict[str, Any], grid: dict[str, Any]) -> Iterator[tuple[
     yield "panel", "attributes", list(attributes)
     for name, attribute in attributes.items():
         yield "panel", f"{name} column", attribute["column"]
-        yield "panel", f"{name} threshold", float(attribute["threshold"])  # it decides counts and prevalences
+        yield "panel", f"{name} threshold", attribute.get("threshold") and float(attribute["threshold"])
     yield "panel", "pairs sampled", settings["pairs"]["most"]
     yield "encoders", "re-split seeds", settings["resplits"]
     for use in USES:

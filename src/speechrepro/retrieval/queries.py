@@ -10,7 +10,7 @@ import numpy as np
 from speechrepro.retrieval.calibration import Calibration, probability
 from speechrepro.retrieval.ranking import INACTIVE, Conditions, QueryBatch
 from speechrepro.retrieval.splits import Utterances
-from speechrepro.retrieval.vocabulary import CHANNELS, EVENTS, PARTITIONS, STATES, kind_of
+from speechrepro.retrieval.vocabulary import CHANNELS, EVENTS, PARTITIONS, STATES
 
 
 @dataclass(frozen=True)
@@ -104,14 +104,13 @@ def make_batch(
 
 
 def _events(utterances: Utterances) -> list[tuple[int, str, str]]:
-    names = utterances.attributes.tolist()
-    return [(column, name, event) for column, name in enumerate(names) for event in EVENTS[kind_of(name)]]
+    return [(column, kind, event) for column, kind in enumerate(utterances.kinds) for event in EVENTS[kind]]
 
 
 def _meets(utterances: Utterances, reference: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """[events, candidates], with each attribute's + event before its - event."""
     states = utterances.states(reference, candidates)
-    return np.array([states[column] == STATES[kind_of(name)][event] for column, name, event in _events(utterances)])
+    return np.array([states[column] == STATES[kind][event] for column, kind, event in _events(utterances)])
 
 
 class Evaluation:

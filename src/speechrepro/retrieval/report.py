@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from speechrepro.report.blocks import (
     COLOURS,
@@ -24,6 +25,7 @@ from speechrepro.report.failed import is_failed, lacking
 from speechrepro.report.published import only_published, with_published
 from speechrepro.report.results import Results
 from speechrepro.retrieval.composers import COMPOSERS
+from speechrepro.retrieval.headlines import COMPARED
 from speechrepro.retrieval.paper import PAPER
 
 INTRODUCTION = (
@@ -75,6 +77,7 @@ def _blocks(results: Results) -> Iterator[Block]:
         caption = "nAP in percent. With each is the published figure, or else a 95% interval."
         table = with_cells(parts["composers"], 2)
         yield crosstab("Table 1: composers", table, ["input", "composer"], "column", caption, "retrieval_table_1")
+    yield from _checkpoint_blocks(results)
     for plot in GAIN_PLOTS:
         if plot.experiment in parts:
             yield from _gain_blocks(plot, parts[plot.experiment])
@@ -97,11 +100,31 @@ def _blocks(results: Results) -> Iterator[Block]:
     yield crosstab("Evaluation queries kept", table, ["corpus"], "attributes", "", folded=True)
 
 
+def _checkpoint_blocks(results: Results) -> Iterator[Block]:
+    if "retrieval_checkpoints" not in results:  # an earlier release
+        return
+    naps = results["retrieval_headlines"].query("metric == 'nap'")
+    for series, rows in results.read("retrieval_checkpoints", ["series"]).merge(naps).groupby("series", sort=False):
+        caption = "nAP in percent at each checkpoint, with 95% intervals." + lacking(rows, "corpus", "composer")
+        yield Plot(f"Score against step: {series}", _steps(rows), caption, f"retrieval_steps_{series}")
+
+
+def _steps(rows: pd.DataFrame) -> Figure:
+    sizes = rows.groupby("attributes", sort=False)
+    figure, axes = panels(sizes.ngroups)
+    for panel, (size, of_size) in zip(axes, sizes, strict=True):
+        for (composer, input_), line in of_size.groupby(["composer", "input"], sort=False):
+            label = f"{COMPARED[composer]}, {INPUT_LABELS[input_]}"
+            panel.errorbar(line["step"], line["value"], error_bars(line), marker="o", capsize=2, label=label)
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        panel.set(title=f"{size} attributes", xlabel="step", ylabel="nAP")
+    return add_legend(figure)
+
+
 def _gain_blocks(plot: GainPlot, rows: pd.DataFrame) -> Iterator[Block]:
-    caption, name = (
-        f"Points of nAP over {plot.baseline} Product, with 95% intervals. Hollow marks are the paper's.",
-        f"retrieval_{plot.name}",
-    )
+    caption, name = f"Points of nAP over {plot.baseline} Product, with 95% intervals.", f"retrieval_{plot.name}"
+    if rows["published"].notna().any():
+        caption += " Hollow marks are the paper's."
     if notes := "; ".join(filter(None, rows["note"].unique())):
         caption += f" Points left out: {notes}."
     keys = ["composer", *plot.varied]

@@ -1,7 +1,7 @@
 """A split: the panel's fitting, calibration and evaluation utterances, how any two relate, and their calibration."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from speechrepro.core.errors import Problems
 from speechrepro.core.files import read_arrays, read_json, write_arrays, write_json
 from speechrepro.retrieval.calibration import Calibration, fit_calibration, summarize
-from speechrepro.retrieval.vocabulary import SPEAKER, kind_of
+from speechrepro.retrieval.vocabulary import SPEAKER, kinds_of
 
 FITTING, CALIBRATION, EVALUATION = "fitting", "calibration", "evaluation"
 PAIRS_AT_ONCE = 512
@@ -18,7 +18,10 @@ PAIRS_AT_ONCE = 512
 
 @dataclass(frozen=True)
 class Utterances:
-    """In panel order. Attribute 0 is the speaker; `predicted`, `labels` and `thresholds` cover the others."""
+    """In panel order. Attribute 0 is the speaker; `predicted`, `labels` and `thresholds` cover the others.
+
+    A categorical attribute has the threshold NaN, codes as its labels, and a predicted column for each category.
+    """
 
     attributes: np.ndarray
     thresholds: np.ndarray
@@ -27,24 +30,36 @@ class Utterances:
     speaker_vectors: np.ndarray  # of unit length
     predicted: np.ndarray
     labels: np.ndarray
+    # Where each attribute's columns end in `predicted`. If this is empty, each has one.
+    ends: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+        return cls(**{each.name: arrays[each.name] for each in fields(cls) if each.name in arrays})
+
+    @property
+    def kinds(self) -> list[str]:
+        return kinds_of(np.isnan(self.thresholds))
 
     def __getitem__(self, chosen: np.ndarray) -> Self:
         per_utterance = ("speakers", "pools", "speaker_vectors", "predicted", "labels")
         return replace(self, **{name: getattr(self, name)[chosen] for name in per_utterance})
 
     def scores(self, references: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """[attributes, pairs]: the speaker vectors' cosine, then the candidate's predictions less the reference's."""
+        """[attributes, pairs]: the speaker vectors' cosine, then the candidate's predictions less the reference's.
+
+        For categories it is the predictions' dot product, which estimates the chance that the two share one.
+        """
         references = np.broadcast_to(references, candidates.shape)
         scores = np.empty((len(self.attributes), len(candidates)))
-        for start in range(0, len(candidates), PAIRS_AT_ONCE):
-            part = slice(start, start + PAIRS_AT_ONCE)
-            left, right = self.speaker_vectors[references[part]], self.speaker_vectors[candidates[part]]
-            scores[0, part] = np.einsum("ij,ij->i", left, right)
-        scores[1:] = (self.predicted[candidates] - self.predicted[references]).T
+        predicted = np.hsplit(self.predicted, self.ends[:-1] if len(self.ends) else len(self.thresholds))
+        for row, kind, vectors in zip(scores, self.kinds, [self.speaker_vectors, *predicted], strict=True):
+            if kind == "ordinal":
+                row[:] = vectors[candidates, 0] - vectors[references, 0]
+                continue
+            for start in range(0, len(candidates), PAIRS_AT_ONCE):
+                part = slice(start, start + PAIRS_AT_ONCE)
+                row[part] = np.einsum("ij,ij->i", vectors[references[part]], vectors[candidates[part]])
         return scores
 
     def states(self, references: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -52,7 +67,8 @@ class Utterances:
         change = self.labels[candidates] - self.labels[references]
         states = np.empty((len(self.attributes), len(candidates)), np.int8)
         states[0] = self.speakers[references] == self.speakers[candidates]
-        states[1:] = (np.int8(1) + (change >= self.thresholds) - (change <= -self.thresholds)).T
+        ordinal = np.int8(1) + (change >= self.thresholds) - (change <= -self.thresholds)
+        states[1:] = np.where(np.isnan(self.thresholds), change == 0, ordinal).T
         return states
 
     def candidates_of(self, reference: int) -> np.ndarray:
@@ -126,14 +142,15 @@ def calibrate(utterances: Utterances, sampling: PairSampling, positive_weights: 
     pairs, names = draw_pairs(utterances, sampling), utterances.attributes.tolist()
     fits: list[list[Calibration]] = [[] for _ in positive_weights]
     problems = Problems()
-    for name, scores, states in zip(names, utterances.scores(*pairs), utterances.states(*pairs), strict=True):
+    columns = names, utterances.kinds, utterances.scores(*pairs), utterances.states(*pairs)
+    for name, kind, scores, states in zip(*columns, strict=True):
         with problems.gather():
             own = None
             if name == SPEAKER and sampling.speaker_seed is not None:
                 distinct = draw_distinct_pairs(utterances, sampling.most, sampling.speaker_seed)
-                own = summarize(name, kind_of(name), utterances.scores(*distinct)[0], utterances.states(*distinct)[0])
-            sample = summarize(name, kind_of(name), scores, states, like=own)
+                own = summarize(name, kind, utterances.scores(*distinct)[0], utterances.states(*distinct)[0])
+            sample = summarize(name, kind, scores, states, like=own)
             for fit, weight in zip(fits, positive_weights, strict=True):
-                fit.append(fit_calibration(kind_of(name), sample, weight, full_state=own))
+                fit.append(fit_calibration(kind, sample, weight, full_state=own))
     problems.check()
     return fits

@@ -1,28 +1,26 @@
 """`retrieval_tables`: gather every run into the study's tables, and publish what `search` needs."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from speechrepro.core.files import read_arrays, read_json
 from speechrepro.core.items import Items
 from speechrepro.core.outputs import write_table
 from speechrepro.core.worker import Work
 from speechrepro.report.failed import FAILED, FAILED_ROW, table_of
-from speechrepro.report.paper import Departure, departures_table
+from speechrepro.report.paper import departures_table
+from speechrepro.report.verdicts import UNNAMED
 from speechrepro.retrieval.bootstrap import TOO_SMALL, MeanNaps, Row
+from speechrepro.retrieval.breakdown import KEY, Breakdown
 from speechrepro.retrieval.events import MEASURES, EventMeasures
 from speechrepro.retrieval.experiments import BUDGETED_COMPOSERS, COMPARED_INPUTS, MATCHED, run_name, training_runs
-from speechrepro.retrieval.paper import DEVIATIONS
-from speechrepro.retrieval.search import write_index
-from speechrepro.retrieval.splits import Split
-from speechrepro.retrieval.vocabulary import AFFINE_INPUTS, EVENTS, INPUTS, SPEAKER, kind_of, number_key, product_key
+from speechrepro.retrieval.index import publish_panel
+from speechrepro.retrieval.paper import DEVIATIONS, MSP_DEVIATION
+from speechrepro.retrieval.summary import CorpusSummary
+from speechrepro.retrieval.vocabulary import AFFINE_INPUTS, EVENTS, INPUTS, SPEAKER, kinds_of, number_key, product_key
 
 _FIGURE = ("value", "ci_low", "ci_high")
 _EVENT = ("corpus", "attribute", "state")
@@ -39,31 +37,12 @@ COLUMNS = {
         *("corpus", "split", "run", "partition", "queries", "fitting_queries", "validation_queries"),
         *("width", "lr", "epochs", "validation_nap", "note"),
     ),
+    "retrieval_headlines": (*KEY, *_FIGURE, "queries", "note"),
+    "retrieval_breakdown": (*KEY, "by", "level", "value"),
+    "retrieval_checkpoints": ("corpus", "series", "step"),
     "retrieval_provenance": ("item", "value"),
 }
 EXPERIMENT_ORDER = ("queries", "calibration", "composers", "scales", "priors", "budgets", "matched")
-
-
-@dataclass(frozen=True)
-class CorpusSummary:
-    """The names and paths of a corpus, which no earlier job is told.
-
-    attributes: their names, after the speaker.
-    seeds: how many each composer is trained with.
-    encoders: for each use, the model's `name`, its `folder`, the `hash` of its files, and the `layer`.
-    details: from `Panel.details`. The demo's are in its panel's result.
-    working_folder: where relative paths start.
-    """
-
-    name: str
-    format: str
-    attributes: list[str]
-    splits: list[str]
-    seeds: int
-    encoders: dict[str, dict[str, Any]]
-    departures: list[Departure]
-    details: dict[str, Any] | None
-    working_folder: str
 
 
 def write_tables(
@@ -73,13 +52,24 @@ def write_tables(
     budgets: Sequence[float],
     positive_weights: Sequence[float],
     composers: Sequence[str],
+    checkpoints: Sequence[tuple[str, str, int]],
+    unnamed: Sequence[str],
 ) -> None:
-    """An input that is lost is None. A figure is a mean over splits and seeds, so it fails if one of them does."""
+    """An input that is lost is None. A figure is a mean over splits and seeds, so it fails if one of them does.
+
+    checkpoints: each corpus that a pattern gave, its name in the config, and its step.
+    unnamed: the paper's corpora that the config does not name.
+    """
     stored = {name: work.input(name) for name in work.job.inputs}
     rows: dict[str, list[Row]] = defaultdict(list)
     synthetic = any(corpus.format == "demo" for corpus in corpora)
     rows["retrieval_provenance"].append({"item": "synthetic", "value": str(synthetic).lower()})
-    rows["retrieval_provenance"] += [{"item": f"deviation {n}", "value": text} for n, text in enumerate(DEVIATIONS, 1)]
+    deviations = DEVIATIONS if "msp_podcast" in unnamed else (MSP_DEVIATION, *DEVIATIONS)
+    rows["retrieval_provenance"] += [{"item": f"deviation {n}", "value": text} for n, text in enumerate(deviations, 1)]
+    rows["retrieval_provenance"] += [{"item": f"{UNNAMED}corpus", "value": ", ".join(unnamed)}] if unnamed else []
+    rows["retrieval_checkpoints"] = [
+        dict(zip(COLUMNS["retrieval_checkpoints"], row, strict=True)) for row in checkpoints
+    ]
     for corpus in corpora:
         folders = {name: by_corpus.get(corpus.name) for name, by_corpus in stored.items()}
         details = corpus.details or (read_json(folders["panel"] / "details.json") if folders["panel"] else {})
@@ -88,7 +78,7 @@ def write_tables(
         ):
             rows[table] += [{"corpus": corpus.name} | row for row in found]
         if folders["panel"] and (folders["demo"] if corpus.format == "demo" else True):
-            _publish_panel(corpus, folders, details, work.output)
+            publish_panel(corpus, folders, details, work.output)
     rows["retrieval"].sort(key=lambda row: EXPERIMENT_ORDER.index(row["experiment"]))
     for table, columns in COLUMNS.items():
         write_table(table_of(rows[table], columns), work.output / f"tables/{table}.csv")
@@ -116,17 +106,19 @@ def _corpus_rows(
         yield "retrieval_reliability", events.reliability_rows()
         yield "retrieval_contrasts", events.contrast_rows()
     else:
-        yield from _failed_event_rows(corpus.attributes)
+        yield from _failed_event_rows(corpus)
 
     runs = training_runs(experiments, budgets, composers)
     sums = _sums(folders, runs, weights)
     counts, distinct, unfiltered = (sums.pop(key, [None])[0] for key in ("counts", "distinct", "unfiltered"))
+    breakdown = Breakdown(corpus, folders["panel"] and read_json(folders["panel"] / "panel.json"))
     for size in range(2, len(corpus.attributes) + 2):
-        naps = MeanNaps(sums, counts, size, corpus.seeds if runs else 1)
+        naps = MeanNaps(sums, counts, size, len(corpus.seeds) if runs else 1)
         count = FAILED_ROW if distinct is None else {"value": int(distinct[size - 2])}
         yield "retrieval", [{"experiment": "queries", "attributes": str(size), "metric": "count", **count}]
         yield "retrieval", experiment_rows(naps, experiments, budgets, weights, composers)
         yield "retrieval_contrasts", contrast_rows(naps)
+        yield from breakdown.rows(naps, sums, counts)
     for run in runs:
         for split, folder in zip(corpus.splits, folders["selection"][run], strict=True):
             selections = map(_selection_row, read_json(folder / "selection.json")) if folder else [FAILED_ROW]
@@ -137,6 +129,7 @@ def _corpus_rows(
         facts |= {f"{use} encoder": encoder["name"], f"{use} encoder files hash": encoder["hash"]}
         facts[f"{use} encoder arithmetic"] = ", ".join(arithmetic)
     facts |= {"format": corpus.format, "evaluation pairs": pairs}
+    facts["panel"] = ", ".join(f"{key}: {corpus.panel[key]}" for key in ("speakers", "utterances", "references"))
     if unfiltered is not None:
         facts |= {f"queries of {size} attributes before filtering": count for size, count in enumerate(unfiltered, 2)}
     yield (
@@ -157,9 +150,10 @@ def _sums(folders: dict[str, Any], runs: Iterable[str], weights: Sequence[float]
     return sums
 
 
-def _failed_event_rows(attributes: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
+def _failed_event_rows(corpus: CorpusSummary) -> Iterator[tuple[str, Iterable[Row]]]:
     """In place of the rows of `EventMeasures`."""
-    names = [(name, state) for name in (SPEAKER, *attributes) for state in EVENTS[kind_of(name)]]
+    kinds = zip((SPEAKER, *corpus.attributes), kinds_of(each is None for each in corpus.thresholds), strict=True)
+    names = [(name, state) for name, kind in kinds for state in EVENTS[kind]]
     events = [{"attribute": name, "state": state} | FAILED_ROW for name, state in names]
     yield "relations", [event | {"metric": metric} for event in events for metric in ("prevalence", "auroc")]
     yield "retrieval", [{"experiment": "calibration", "input": each, "metric": "ece"} | FAILED_ROW for each in INPUTS]
@@ -224,21 +218,3 @@ def contrast_rows(naps: MeanNaps) -> Iterator[Row]:
         figures["deepsets_after"] = naps.row(after - naps.product("full_state"))
     for name, figure in figures.items():
         yield {"contrast": name, "attributes": str(naps.size)} | figure
-
-
-def _publish_panel(corpus: CorpusSummary, folders: dict[str, Any], details: dict[str, Any], output: Path) -> None:
-    """The panel as a table, the demo's audio beside it, and the index of the first split."""
-    panel, folder = read_json(folders["panel"] / "panel.json"), output / "retrieval" / corpus.name
-    paths = details["path"]
-    if corpus.format == "demo":
-        shutil.copytree(folders["demo"], folder / "demo", ignore=shutil.ignore_patterns("*.json"))
-        paths = [f"demo/{name}" for name in paths]
-    columns = {name: panel[name] for name in ("role", "pool", "speaker", "utterance")}
-    columns |= {"path": paths, "seconds": details["seconds"], "sha256": panel["sha256"]}
-    # Labels keep every digit, since a pair may lie exactly on a threshold.
-    labels = {f"label_{name}": [repr(row[n]) for row in panel["labels"]] for n, name in enumerate(corpus.attributes)}
-    write_table(pd.DataFrame(columns | labels), folder / "panel.csv")
-    if first := folders["split"][0]:
-        split, readouts = Split.load(first, corpus.attributes), read_arrays(first / "readouts.npz")
-        index = output / f"search/{corpus.name}.npz"
-        write_index(index, split, readouts, columns, corpus.encoders, corpus.working_folder)

@@ -1,5 +1,7 @@
 """The study's names for inputs and states, and the paper's training grid. It is light enough for `--help`."""
 
+from collections.abc import Iterable
+
 SPEAKER = "speaker"
 USES = ("speaker", "attribute")  # of a corpus's two encoders
 LAST_LAYER = -1
@@ -26,8 +28,9 @@ SYNONYMS = {"slower": "lower", "faster": "higher"}
 CHANNELS = {"same": 0, "different": 1, "lower": 0, "higher": 1}
 
 
-def kind_of(attribute: str) -> str:
-    return "binary" if attribute == SPEAKER else "ordinal"
+def kinds_of(categorical: Iterable[object]) -> list[str]:
+    """The speaker's kind, and then that of each other attribute, from whether it is categorical."""
+    return ["binary", *("binary" if each else "ordinal" for each in categorical)]
 
 
 def number_key(value: float) -> str:
