@@ -110,6 +110,7 @@ def test_labels_say_whether_they_are_classes(own, labels, classes):
         ("text,label\na,x\nb,\nc,y", "text,label\na,x", "train.csv, row 3: `label` is empty"),
         ("text,label\na,x\n,y", "text,label\na,x", "train.csv, row 3: `text` is empty"),
         ("text,label\na,0.5\nb,high\nc,1", "text,label\na,1", "row 3: `label` value 'high' is not a number"),
+        ("text,label\na,0.5\nb,1\nTotal,1.5", "text,label\na,1", "row 4: seems to sum up the rows above"),
         ("text,label\na,S\nb,s", "text,label\na,s", "may be one class or two"),
         ("text,label\na,x\nb,x", "text,label\na,x", "classes, and `label` has 1"),
         ("sentence,label\na,x\nb,y", "text,label\na,x", "no column `text` or `audio`"),

@@ -12,10 +12,12 @@ from speechrepro.core.files import digest
 from speechrepro.core.inputs import Input, Inputs
 from speechrepro.core.progress import progress
 from speechrepro.core.tables import Table, read_table
+from speechrepro.core.tables.text import fold
 from speechrepro.speechglue.costs import CHARACTERS_PER_SECOND
 from speechrepro.speechglue.glue import AUDIO, MAX_TEXT, TASKS, TEXT, Task
 
 MOST_CLASSES, LONGEST_SECONDS = 10_000, 300
+SUMMARIES = ("total", "grand_total", "sum", "mean", "average")
 
 
 class OwnSplit(NamedTuple):
@@ -74,6 +76,8 @@ def read_own_task(name: str, settings: Mapping[str, Any], inputs: Inputs) -> Own
                 lengths = table.filled(column).str.len()
                 table.complain(lengths.index[lengths > MAX_TEXT], f"`{column}` is over {MAX_TEXT:,} characters long")
                 characters += lengths.sum()
+                if not classes and fold(table.frame[column].iloc[-1]).strip(":") in SUMMARIES:
+                    table.complain(int(lengths.index[-1]), "seems to sum up the rows above; delete it, or move it up")
         sizes[split] = len(table.frame), characters / len(table.frame)
         problems += table.problems
     problems.check()
