@@ -92,7 +92,7 @@ def test_another_corpus_or_encoder_runs_only_its_own_jobs(lab, rerun, tmp_path):
     assert rerun() == (AFTER_EMBEDDING | {"embed": 2}, {"embed": RECORDINGS, "train": 4})
     corpora["third"] = lab.corpus | Layouts(tmp_path / "third").table(speakers=18, utterances=7)
     jobs, items = rerun()
-    assert jobs == AFTER_EMBEDDING | {"panel": 1, "embed": 1}
+    assert jobs == AFTER_EMBEDDING | {"panel": 1, "embed": 2}  # the panel, and the rest for search
     assert items["train"] == 4
 
 
