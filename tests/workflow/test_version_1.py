@@ -1,5 +1,6 @@
 """A results folder and downloads that the first release really made, opened and run again by this one."""
 
+import io
 import shutil
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 from speechrepro.core.files import file_sha256
 
 RELEASE = "5c976d3"
-SEARCH = ["search", "results", "f020-00", "speaker=same", "pitch=higher"]
+SEARCH = ["search", "results", "f020-00", "speaker=same", "pitch=higher", "--csv"]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,8 @@ def contents(folder):
 
 def ranking(done):
     assert done.returncode == 0, done.stderr
-    return [line.split()[:-1] for line in done.stdout.splitlines()]
+    rows = pd.read_csv(io.StringIO(done.stdout)).drop(columns="seen", errors="ignore")
+    return rows.iloc[:, :-1].to_numpy().tolist()
 
 
 def test_it_opens_whole_in_check_search_and_report(released, workflow):
@@ -55,7 +57,7 @@ def test_it_opens_whole_in_check_search_and_report(released, workflow):
     verdicts = [line for line in released.speechrepro("check").stdout.splitlines() if line.startswith(" ")]
     assert len(verdicts) > 10
     assert all(line in checked.stdout for line in verdicts)
-    assert ranking(workflow.speechrepro(*SEARCH)) == ranking(released.speechrepro(*SEARCH))
+    assert ranking(workflow.speechrepro(*SEARCH, "--unseen")) == ranking(released.speechrepro(*SEARCH))
     for name in ("figures", "latex"):
         shutil.rmtree(workflow.results / name)
     assert workflow.speechrepro("report").returncode == 0

@@ -61,9 +61,8 @@ def speechrepro(*arguments, folder):
 def test_a_run_ends_in_a_report_and_synthetic_data_matches_nothing(finished):
     assert f"The report is {finished.results / 'report.html'}" in finished.printed
     assert "The data is synthetic" in (finished.results / "report.html").read_text()
-    assert "not run {\\scriptsize (paper 5.28)}" in (finished.results / "latex/retrieval_figure_2.tex").read_text()
     comparison = read_output(finished.results / "tables/comparison.csv")
-    assert len(comparison) == 171
+    assert len(comparison) == 13  # SpeechGLUE's, since the config names none of the retrieval paper's corpora
     assert set(comparison["verdict"]) == {"not comparable", "not run"}
     assert (finished.results / "figures/retrieval_figure_2.pdf").read_bytes().startswith(b"%PDF")
     assert r"\begin{tabular}" in (finished.results / "latex/speechglue.tex").read_text()
