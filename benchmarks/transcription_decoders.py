@@ -30,7 +30,8 @@ TOKENIZER_FILES = ["tokenizer.json", "preprocessor_config.json"]
 def load_decoder(name, folder, scratch, options):
     """A function from (key, wave) pairs to (key, transcript) pairs."""
     if name != "faster-whisper":
-        return RECOGNIZERS.load(name)(folder, torch.device("cpu"), options).transcribe
+        engine = RECOGNIZERS.load(name)(folder, torch.device("cpu"), options)
+        return lambda recordings: ((key, each.text) for key, each in engine.transcribe(recordings))
     if not (scratch / "ct2").exists():
         converter = ctranslate2.converters.TransformersConverter(str(folder), copy_files=TOKENIZER_FILES)
         converter.convert(str(scratch / "ct2"), quantization="int8")

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from speechrepro.core.errors import InputError
-from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions, find_recognizer, load_recognizer
+from speechrepro.models.recognizers import WHISPER_ENGINES, DecodingOptions, find_recognizer, load_recognizer
 from speechrepro.models.recognizers.checkpoint import read_dimensions
 from tests.models.checkpoints import WAVE, edit_json, edit_weights, save
 
@@ -32,15 +32,15 @@ def add_tokens(folder, tokens):
 def transcribe(folder, inputs, engine):
     model = find_recognizer(str(folder), inputs, engine, "es")
     options = DecodingOptions("es", temperatures=(0.2,), no_speech_threshold=1)
-    return dict(load_recognizer(model, torch.device("cpu"), options).transcribe([("a", WAVE)]))["a"]
+    return dict(load_recognizer(model, torch.device("cpu"), options).transcribe([("a", WAVE)]))["a"].text
 
 
 @pytest.mark.parametrize("tokens", [["<|cante|>"], ["soleá", "[ay]", "seguiriya"]])
 def test_added_tokens_leave_the_base_models_transcripts(tiny, inputs, tokens):
-    expected = [transcribe(tiny, inputs, engine) for engine in RECOGNIZERS]
+    expected = [transcribe(tiny, inputs, engine) for engine in WHISPER_ENGINES]
     add_tokens(tiny, tokens)
     assert all(expected)
-    assert [transcribe(tiny, inputs, engine) for engine in RECOGNIZERS] == expected
+    assert [transcribe(tiny, inputs, engine) for engine in WHISPER_ENGINES] == expected
     assert find_recognizer(str(tiny), inputs).options == {"vocabulary": 51865}
     with pytest.raises(InputError, match="only large-v3"):
         find_recognizer(str(tiny), inputs, language="yue")
@@ -54,7 +54,7 @@ def test_a_whisper_that_writes_an_added_word_gets_no_transcript_without_it(tiny,
 
     add_tokens(tiny, ["soleá", "seguiriya"])
     edit_weights(tiny, favour)
-    for engine in RECOGNIZERS:
+    for engine in WHISPER_ENGINES:
         with pytest.raises(InputError, match="writes words that were added"):
             transcribe(tiny, inputs, engine)
 

@@ -18,7 +18,13 @@ from speechrepro.core.inputs import Input
 from speechrepro.core.node import SIZED_AS
 from speechrepro.models.kernels import dense
 from speechrepro.models.model import Model
-from speechrepro.models.recognizers import RECOGNIZERS, DecodingOptions, find_recognizer, load_recognizer
+from speechrepro.models.recognizers import (
+    RECOGNIZERS,
+    WHISPER_ENGINES,
+    DecodingOptions,
+    find_recognizer,
+    load_recognizer,
+)
 from speechrepro.models.recognizers.arithmetic import FLOAT16, FLOAT32, FloatLinear, Slots, fastest_arithmetic
 from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
 from speechrepro.models.recognizers.fast_whisper import FastWhisper
@@ -49,12 +55,12 @@ def load_network(folder, arithmetic=FLOAT32):
 
 
 def in_float32(folder, options, recordings):
-    """The fast engine's transcripts and languages, with a CPU's sizes and with a GPU's."""
+    """The fast engine's transcripts, with a CPU's sizes and with a GPU's."""
     for kind, steps in (("cpu", 1), ("cuda", 16)):
         with mock.patch.dict(SIZED_AS, cpu=kind):
             engine = FastWhisper(load_network(folder), options)
             assert engine.sizes.steps == steps
-            yield dict(engine.transcribe(recordings)), engine.languages
+            yield dict(engine.transcribe(recordings))
 
 
 def noise(seconds, seed=0):
@@ -126,8 +132,8 @@ def test_in_floating_point_the_fast_engine_writes_what_the_reference_does(tiny, 
     recordings = [("short", song[-3200:]), ("song", song[: 50 * SAMPLE_RATE])]
     reference = load_engine("openai", tiny, CPU, options)
     expected = dict(reference.transcribe(recordings))
-    assert len(expected["song"].split()) > 10
-    assert list(in_float32(tiny, options, recordings)) == [(expected, reference.languages)] * 2
+    assert len(expected["song"].text.split()) > 10
+    assert list(in_float32(tiny, options, recordings)) == [expected] * 2
 
 
 def test_a_transcript_does_not_depend_on_its_company(tiny):
@@ -135,7 +141,7 @@ def test_a_transcript_does_not_depend_on_its_company(tiny):
     engine = load_engine("fast", tiny, CPU, always_samples)
     recordings = [(str(n), noise(1 + n, n)) for n in range(7)]
     together = dict(engine.transcribe(recordings))
-    assert len(set(together.values())) > 3
+    assert len({each.text for each in together.values()}) > 3
     assert together == {key: text for one in reversed(recordings) for key, text in engine.transcribe([one])}
 
 
@@ -143,7 +149,7 @@ def test_silence_and_a_blip_give_next_to_nothing(tiny):
     recordings = {"silence": np.zeros(40 * SAMPLE_RATE, np.float32), "blip": noise(0.2), "sample": noise(0.0001)}
     transcripts = dict(load_engine("fast", tiny, CPU, SPANISH).transcribe(recordings.items()))
     assert transcripts.keys() == recordings.keys()
-    assert all(len(text.split()) <= 20 for text in transcripts.values())
+    assert all(len(each.text.split()) <= 20 for each in transcripts.values())
 
 
 def test_pytorch_weights_load_as_safetensors_do(tmp_path):
@@ -151,7 +157,7 @@ def test_pytorch_weights_load_as_safetensors_do(tmp_path):
     model.config.save_pretrained(tmp_path)
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
     torch.testing.assert_close(read_whisper_weights(tmp_path), read_whisper_weights(tmp_path / "new"), atol=0, rtol=0)
-    assert all(load_engine(name, tmp_path, CPU, SPANISH) for name in RECOGNIZERS)
+    assert all(load_engine(name, tmp_path, CPU, SPANISH) for name in WHISPER_ENGINES)
 
 
 def test_integer_kernels_are_not_chosen_when_numba_compiles_for_a_generic_cpu(monkeypatch):
@@ -180,7 +186,7 @@ def test_a_checkpoint_that_reduced_precision_would_spoil_is_widened(tiny, monkey
     assert all(each.isfinite().all() for each in respond(network, 1))
 
 
-@pytest.mark.parametrize("engine", RECOGNIZERS)
+@pytest.mark.parametrize("engine", WHISPER_ENGINES)
 @pytest.mark.parametrize(("bias", "arithmetic"), [(0, "float16"), (1e5, "float32")])
 def test_both_engines_keep_float16_unless_it_overflows(tmp_path, monkeypatch, engine, bias, arithmetic):
     monkeypatch.setitem(SIZED_AS, "cpu", "cuda")
@@ -221,8 +227,8 @@ def test_the_engines_agree_on_the_english_only_and_large_v3_layouts(tmp_path, ba
     random_checkpoint(tmp_path, num_mel_bins=bands, vocab_size=vocabulary, max_target_positions=48)
     options, recordings = DecodingOptions(language, temperatures=(0.0, 0.4)), [("noise", noise(40))]
     expected = dict(load_engine("openai", tmp_path, CPU, options).transcribe(recordings))
-    assert expected["noise"]
-    assert [texts for texts, _ in in_float32(tmp_path, options, recordings)] == [expected] * 2
+    assert expected["noise"].text
+    assert list(in_float32(tmp_path, options, recordings)) == [expected] * 2
 
 
 def test_the_logits_do_not_depend_on_where_the_weights_lie_in_their_file(tiny, tmp_path):

@@ -51,7 +51,7 @@ def tones(*seconds):
 
 
 def transcribe(engine, recordings):
-    return {key: (text, engine.languages[key]) for key, text in engine.transcribe(recordings)}
+    return {key: (each.text, each.language) for key, each in engine.transcribe(recordings)}
 
 
 @pytest.fixture(autouse=True)

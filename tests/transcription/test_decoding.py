@@ -13,6 +13,7 @@ from speechrepro.core.audio import write_wav
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import file_sha256
 from speechrepro.core.outputs import read_output
+from speechrepro.models.recognizers import Segment, Transcript
 from speechrepro.models.weights import weight_files
 from speechrepro.report.results import Results
 from speechrepro.transcription import decoding
@@ -30,8 +31,8 @@ class Recognizer:
     def __init__(self):
         self.loads, self.keys, self.dies_after, self.arithmetic = 0, [], None, "int8"
 
-    def load(self, *_):
-        self.loads += 1
+    def load(self, model, device, options):
+        self.loads, self.language = self.loads + 1, options.language
         return self
 
     def transcribe(self, recordings):
@@ -39,7 +40,8 @@ class Recognizer:
             if len(self.keys) == self.dies_after:
                 raise KeyboardInterrupt
             self.keys.append(key)
-            yield key, f"={wave.sum():.3f} {self.arithmetic} ñ" if wave.any() else ""
+            text = f"={wave.sum():.3f} {self.arithmetic} ñ" if wave.any() else ""
+            yield key, Transcript(text, self.language, [Segment(0.0, 1.0, text)] if text else [])
 
 
 @pytest.fixture
@@ -277,8 +279,8 @@ def test_each_recording_is_scored_in_its_detected_language(lab, recognizer, monk
     by_audio = {file_sha256(lab.folder / f"{n}.wav")[:32]: language for n, language in enumerate(songs)}
 
     def transcribe(recordings):
-        recognizer.languages = {key: by_audio[key[:32]] for key, _ in recordings}
-        return [(key, songs[language][1]) for key, language in recognizer.languages.items()]
+        languages = {key: by_audio[key[:32]] for key, _ in recordings}
+        return [(key, Transcript(songs[language][1], language, [])) for key, language in languages.items()]
 
     monkeypatch.setattr(recognizer, "transcribe", transcribe)
     edit_sheet(lab, lambda sheet: sheet.assign(transcription=[f"[Verse]\n{lyrics}" for lyrics, _ in songs.values()]))

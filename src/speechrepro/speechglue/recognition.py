@@ -35,6 +35,7 @@ def recognize(work: Work, model: Model, sample: int) -> None:
         chosen = np.random.default_rng(seed_from("recognizer", split)).permutation(distinct)[:sample]
         sentences = [examples.sentences[number] for number in chosen]
         recordings = ((examples.sentences[number], from_pcm16(speech[number])) for number in chosen)
-        heard = dict(progress(engine.transcribe(recordings), f"recognising {split}", len(chosen)))
+        transcripts = progress(engine.transcribe(recordings), f"recognising {split}", len(chosen))
+        heard = {sentence: transcript.text for sentence, transcript in transcripts}
         checks[split] = {"wer": word_error_rate(sentences, [heard[text] for text in sentences]), "transcripts": heard}
     write_json({"arithmetic": engine.arithmetic, "splits": checks}, work.output / "recognition.json")

@@ -46,9 +46,9 @@ def decode(work: Work, model: Model, options: DecodingOptions, audio: Input | No
             for sha256, condition in (wanted[number] for number in numbers)
         )
         recognizer = load()
-        for key, text in progress(recognizer.transcribe(waves), "transcribing", len(numbers)):
-            note = (*wanted[by_key[key]], options.language or recognizer.languages.get(key))
-            yield Item(by_key[key], np.frombuffer(text.encode(), np.uint8), note)
+        for key, heard in progress(recognizer.transcribe(waves), "transcribing", len(numbers)):
+            note = (*wanted[by_key[key]], heard.language, heard.segments)
+            yield Item(by_key[key], np.frombuffer(heard.text.encode(), np.uint8), note)
 
     work.keep_items(list(names.values()), lambda: load().arithmetic, transcribe)
 
@@ -60,4 +60,4 @@ def _sampling_key(sha256: str, condition: str) -> str:
 
 def read_transcripts(items: Items) -> pd.DataFrame:
     rows = [(*note, text.tobytes().decode()) for note, text in zip(items.notes, items, strict=True)]
-    return pd.DataFrame(rows, columns=["sha256", "condition", "language", "hypothesis"])
+    return pd.DataFrame(rows, columns=["sha256", "condition", "language", "segments", "hypothesis"])

@@ -23,7 +23,7 @@ from speechrepro.transcription.sheet import read_sheet
 from speechrepro.transcription.text import SHIPPED_SPELLINGS, read_spellings, read_word_list
 
 DEMO = Stage("transcription_demo", "speechrepro.transcription.demo:make_sheet", version=1)
-DECODE = Stage("transcription_decode", "speechrepro.transcription.decoding:decode", version=2)
+DECODE = Stage("transcription_decode", "speechrepro.transcription.decoding:decode", version=3)
 SCORE = Stage("transcription_score", "speechrepro.transcription.tables:write_tables")
 
 DEMO_SECONDS = 8

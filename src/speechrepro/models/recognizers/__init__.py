@@ -1,15 +1,25 @@
-"""Speech recognisers behind one contract. Finding one checks its folder, and loads no torch."""
+"""Speech recognisers behind one contract.
+
+A plan calls `find_recognizer`, which checks the model's folder and loads no torch. The model's config.json says which
+kind it is, and `engine` only chooses how a Whisper is run. `options_for` then leaves the options that decide that
+model's transcripts, which are those to key its work by. A job calls `load_recognizer`:
+
+    model = find_recognizer(name, inputs, engine, language)
+    options = options_for(model, DecodingOptions(language, seed, beam_size=5))
+    for key, transcript in load_recognizer(model, device, options).transcribe(recordings): ...
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from speechrepro.core.audio import SAMPLE_RATE
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import Inputs
 from speechrepro.core.node import sized_as
@@ -39,7 +49,7 @@ RECOGNIZERS = Registry(
         "fast": "speechrepro.models.recognizers.fast_whisper:load",
     },
 )
-DEFAULT_ENGINE = "fast"
+WHISPER_ENGINES, DEFAULT_ENGINE = ("openai", "fast"), "fast"
 
 HEAD_WIDTH = 64
 PARTS = ("encoder", "decoder")
@@ -47,6 +57,8 @@ PARTS = ("encoder", "decoder")
 FIXED = {"activation_function": "gelu", "max_source_positions": WHISPER_SECONDS * WHISPER_FRAMES_PER_SECOND}
 
 Recordings = Iterable[tuple[str, np.ndarray]]
+Languages = Mapping[str, str | None]
+NO_LANGUAGES: Languages = {}
 
 
 @dataclass(frozen=True)
@@ -60,22 +72,57 @@ class DecodingOptions:
     logprob_threshold: float = -1.0
     no_speech_threshold: float = 0.6
     condition_on_previous_text: bool = True
+    beam_size: int | None = None  # texts searched side by side at temperature 0; None is greedy
+    best_of: int | None = None  # texts sampled at each higher temperature, of which the likeliest is kept
+    initial_prompt: str | None = None  # read as if it had been said just before the recording
 
     def seeds(self, key: str) -> Iterator[int]:
         """One seed for each attempt at a window, so that dropping an attempt early leaves the others as they were."""
         return (seed_from(self.seed, key, attempt) for attempt in itertools.count())
 
 
+class Segment(NamedTuple):
+    """A stretch of a transcript, in seconds from the start of its recording."""
+
+    start: float
+    end: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    language: str | None  # as given or detected; None if none was given and the recogniser detects none
+    segments: list[Segment]  # in order. Their texts, one after another, are `text` but for spaces
+
+
+def segments_within(samples: int, spans: Iterable[tuple[float, float, str]]) -> list[Segment]:
+    """Those that hold text, to a hundredth of a second. Whisper's times may pass the end of a recording."""
+    length = samples / SAMPLE_RATE
+    return [
+        Segment(round(min(start, length), 2), round(min(end, length), 2), text.strip())
+        for start, end, text in spans
+        if text.strip()
+    ]
+
+
 class Recognizer(Protocol):
     arithmetic: str  # the type of its matrix products
-    languages: dict[str, str]  # by key, the language that each finished transcript was decoded in
 
-    def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
+    def transcribe(
+        self, recordings: Recordings, languages: Languages = NO_LANGUAGES
+    ) -> Iterator[tuple[str, Transcript]]:
         """Yield (key, transcript) for each (key, 16 kHz float32 wave), as each finishes.
 
+        `languages` gives some keys a language in place of that of the options, or None to detect it.
         Recordings are read lazily. Sampling is seeded by the key, so the other recordings can change
         a transcript by rounding alone.
         """
+
+
+def options_for(model: Model, options: DecodingOptions) -> DecodingOptions:
+    """With the defaults in place of whatever the model does not read. Only Whisper samples, searches or is prompted."""
+    return options if model.kind in WHISPER_ENGINES else DecodingOptions(options.language)
 
 
 def load_recognizer(model: Model, device: torch.device, options: DecodingOptions) -> Recognizer:
@@ -93,7 +140,7 @@ def float_type(device: torch.device) -> str:
 
 
 def find_recognizer(name: str, inputs: Inputs, engine: str = DEFAULT_ENGINE, language: str | None = None) -> Model:
-    """The Whisper in a folder or on the hub, if it can transcribe `language`. `engine` is one of RECOGNIZERS."""
+    """The model in a folder or on the hub, if it can transcribe `language`. `engine` is one of WHISPER_ENGINES."""
     code, (files, base) = RECOGNIZERS.code(engine), find_folders(name, inputs)
     options = {}
     if base.present:

@@ -1,14 +1,15 @@
 """The fast engine: the reference's search, with less work for each token and several recordings in each pass."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from whisper.audio import SAMPLE_RATE
 
-from speechrepro.models.recognizers import DecodingOptions, Recordings
+from speechrepro.models.recognizers import NO_LANGUAGES, DecodingOptions, Languages, Recordings, Transcript
 from speechrepro.models.recognizers.batch import Batch, Listen, Sizes, Write
 from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
 from speechrepro.models.recognizers.network import Network
@@ -27,7 +28,7 @@ def load(folder: Path, device: torch.device, options: DecodingOptions, base: Pat
 class _Recording:
     key: str
     hours: float
-    search: Requests[str]
+    search: Requests[Transcript]
     request: Listen | Write | None = None
 
 
@@ -35,22 +36,22 @@ class FastWhisper:
     def __init__(self, network: Network, options: DecodingOptions, sizes: Sizes | None = None) -> None:
         self.network, self.options, self.sizes = network, options, sizes or Sizes.for_network(network)
         self.arithmetic = network.arithmetic.name
-        self.languages: dict[str, str] = {}
 
-    def _search(self, key: str, mel: torch.Tensor) -> Requests[str]:
-        search = Search(self.network.dimensions, self.options, key, self.sizes.draft)
-        text = yield from search.transcribe(mel)
-        self.languages[key] = search.tokenizer.language or "en"  # an English-only tokenizer names none
-        return text
+    def _search(self, key: str, wave: np.ndarray, language: str | None) -> Requests[Transcript]:
+        dimensions = self.network.dimensions
+        search = Search(dimensions, replace(self.options, language=language), key, self.sizes.draft)
+        return search.transcribe(log_mel(wave, dimensions.n_mels, self.network.device), len(wave))
 
     @torch.inference_mode()
-    def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
+    def transcribe(
+        self, recordings: Recordings, languages: Languages = NO_LANGUAGES
+    ) -> Iterator[tuple[str, Transcript]]:
         """A recording that ends gives its slot to the next."""
         suppressed = load_tokenizer(self.network.dimensions.n_vocab).non_speech_tokens
         batch, sizes, waiting = Batch(self.network, self.sizes, suppressed), self.sizes, iter(recordings)
         active: dict[int, _Recording] = {}
 
-        def resume(answers: Mapping[int, Any]) -> Iterator[tuple[str, str]]:
+        def resume(answers: Mapping[int, Any]) -> Iterator[tuple[str, Transcript]]:
             for slot, answer in answers.items():
                 try:
                     active[slot].request = active[slot].search.send(answer)
@@ -66,7 +67,7 @@ class FastWhisper:
         while True:
             while has_room() and (recording := next(waiting, None)):
                 (key, wave), slot = recording, min(set(range(sizes.recordings)) - active.keys())
-                search = self._search(key, log_mel(wave, self.network.dimensions.n_mels, self.network.device))
+                search = self._search(key, wave, languages.get(key, self.options.language))
                 active[slot] = _Recording(key, len(wave) / SAMPLE_RATE / 3600, search)
                 yield from resume({slot: None})
             if not active:

@@ -9,7 +9,14 @@ import torch
 from whisper.model import Whisper
 
 from speechrepro.models.layouts import WHISPER_OUTPUT
-from speechrepro.models.recognizers import DecodingOptions, Recordings, float_type
+from speechrepro.models.recognizers import (
+    DecodingOptions,
+    Languages,
+    Recordings,
+    Transcript,
+    float_type,
+    segments_within,
+)
 from speechrepro.models.recognizers.checkpoint import read_dimensions, read_whisper_weights
 from speechrepro.models.recognizers.precision import Response, errors_between, is_safe, sample
 from speechrepro.models.recognizers.vocabulary import own_scores
@@ -41,7 +48,6 @@ class OpenAIWhisper:
     def __init__(self, folder: Path, device: torch.device, options: DecodingOptions, base: Path | None = None) -> None:
         self.model = load_model(folder, options.language, base).to(device)
         self.options, self.arithmetic = options, float_type(device)
-        self.languages: dict[str, str] = {}
         if self.arithmetic == "float16":
             errors = errors_between(self._respond(torch.float16), self._respond(torch.float32))
             self.arithmetic = "float16" if is_safe("float16", errors) else "float32"
@@ -53,22 +59,27 @@ class OpenAIWhisper:
         # `forward` passes over the hook, since an added word may lead after a text that the model did not write.
         return frames[0], self.model.decoder.forward(torch.tensor([text], device=mel.device), frames)[0]
 
-    def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
+    def transcribe(
+        self, recordings: Recordings, languages: Languages = NO_LANGUAGES
+    ) -> Iterator[tuple[str, Transcript]]:
         options = self.options
         for key, wave in recordings:
             self.model.decode = partial(self._attempt, options.seeds(key))
             result = self.model.transcribe(
                 wave,
-                language=options.language,
+                language=languages.get(key, options.language),
                 temperature=options.temperatures,
                 compression_ratio_threshold=options.compression_ratio_threshold,
                 logprob_threshold=options.logprob_threshold,
                 no_speech_threshold=options.no_speech_threshold,
                 condition_on_previous_text=options.condition_on_previous_text,
+                beam_size=options.beam_size,
+                best_of=options.best_of,
+                initial_prompt=options.initial_prompt,
                 fp16=self.arithmetic == "float16",
             )
-            self.languages[key] = result["language"]
-            yield key, result["text"].strip()
+            spans = [(each["start"], each["end"], each["text"]) for each in result["segments"]]
+            yield key, Transcript(result["text"].strip(), result["language"], segments_within(len(wave), spans))
 
     def _attempt(self, seeds: Iterator[int], *arguments: Any) -> Any:
         torch.manual_seed(next(seeds))

@@ -5,14 +5,14 @@ It is a generator that yields what it needs of the device and is sent the answer
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import torch
-from whisper.audio import N_FRAMES, pad_or_trim
+from whisper.audio import FRAMES_PER_SECOND, N_FRAMES, pad_or_trim
 from whisper.utils import compression_ratio
 
-from speechrepro.models.recognizers import DecodingOptions
+from speechrepro.models.recognizers import DecodingOptions, Transcript, segments_within
 from speechrepro.models.recognizers.batch import Listen, Write, checked
 from speechrepro.models.recognizers.checkpoint import Dimensions
 from speechrepro.models.recognizers.tokenizer import load_tokenizer
@@ -62,11 +62,13 @@ class Search:
         self.tokenizer = load_tokenizer(self.vocabulary, options.language)
         self.drafter = Drafter(self.tokenizer.eot)
 
-    def transcribe(self, mel: torch.Tensor) -> Requests[str]:
+    def transcribe(self, mel: torch.Tensor, samples: int) -> Requests[Transcript]:
         if self.options.language is None and self.vocabulary != ENGLISH_ONLY:
             yield from self._detect_language(mel[:, :N_FRAMES])
         frames, seek, prompt_start = mel.shape[1] - N_FRAMES, 0, 0
-        written: list[int] = []
+        opening = self.options.initial_prompt
+        written: list[int] = [] if opening is None else self.tokenizer.encode(f" {opening.strip()}")
+        text_start, spans = len(written), []
         while seek < frames:
             size = min(N_FRAMES, frames - seek)
             window = pad_or_trim(mel[:, seek : seek + size], N_FRAMES)
@@ -74,12 +76,19 @@ class Search:
             if attempt is None:
                 seek += size
                 continue
-            kept, advance = self._finished_segments(attempt.tokens)
-            written += kept
+            segments, advance = self._finished_segments(attempt.tokens, size)
+            for start, end, tokens in segments:
+                text = self.tokenizer.decode([token for token in tokens if token < self.tokenizer.eot])
+                if text.strip():
+                    written += tokens
+                    spans.append(((seek + start) / FRAMES_PER_SECOND, (seek + end) / FRAMES_PER_SECOND, text))
             seek += advance or size
             if attempt.temperature > 0.5 or not self.options.condition_on_previous_text:
                 prompt_start = len(written)
-        return str(self.tokenizer.decode(written)).strip()
+        language = self.tokenizer.language or "en"  # an English-only tokenizer names none
+        return Transcript(
+            self.tokenizer.decode(written[text_start:]).strip(), language, segments_within(samples, spans)
+        )
 
     def _detect_language(self, mel: torch.Tensor) -> Requests[None]:
         heard = yield Listen(mel, [self.tokenizer.sot], 0)
@@ -132,14 +141,17 @@ class Search:
         text = self.tokenizer.decode(tokens).strip()
         return float(compression_ratio(text)) / self.options.compression_ratio_threshold
 
-    def _finished_segments(self, tokens: list[int]) -> tuple[list[int], int | None]:
-        """The tokens to keep, and the frames that they cover if an unfinished segment must be heard again."""
-        first_time = self.tokenizer.timestamp_begin
-        timed = [token >= first_time for token in tokens]
+    def _finished_segments(self, tokens: list[int], size: int) -> tuple[list[tuple[int, int, list[int]]], int | None]:
+        """Each one's first frame, last frame and tokens, in a window of `size` frames.
+
+        With them come the frames that they cover, if an unfinished segment must be heard again.
+        """
+        frames = [(token - self.tokenizer.timestamp_begin) * FRAMES_PER_TIMESTAMP for token in tokens]
+        timed = [frame >= 0 for frame in frames]
         cuts = [n for n in range(1, len(tokens)) if timed[n - 1] and timed[n]]
-        if not cuts or timed[-2:] == [False, True]:
-            cuts, advance = [*cuts, len(tokens)], None
-        else:
-            advance = (tokens[cuts[-1] - 1] - first_time) * FRAMES_PER_TIMESTAMP
-        segments = (tokens[start:end] for start, end in zip([0, *cuts], cuts, strict=False))
-        return [token for segment in segments if self.tokenizer.decode(segment).strip() for token in segment], advance
+        if not cuts:
+            return [(0, max([0, *frames]) or size, tokens)], None
+        is_whole = timed[-2:] == [False, True]
+        edges = [0, *cuts, len(tokens)] if is_whole else [0, *cuts]
+        segments = [(frames[start], frames[end - 1], tokens[start:end]) for start, end in pairwise(edges)]
+        return segments, None if is_whole else segments[-1][1]
