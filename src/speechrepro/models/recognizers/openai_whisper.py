@@ -10,6 +10,7 @@ from whisper.model import Whisper
 
 from speechrepro.models.layouts import WHISPER_OUTPUT
 from speechrepro.models.recognizers import (
+    NO_LANGUAGES,
     DecodingOptions,
     Languages,
     Recordings,
