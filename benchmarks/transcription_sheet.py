@@ -20,9 +20,9 @@ from speechrepro.report.published import read_published
 from speechrepro.report.results import Results
 from speechrepro.report.verdicts import write_verdicts
 from speechrepro.studies import papers, write_page
+from speechrepro.transcription.analysis import analyse
 from speechrepro.transcription.demo import VERSES
 from speechrepro.transcription.sheet import PARTS, read_sheet
-from speechrepro.transcription.tables import analyse
 from speechrepro.transcription.text import SHIPPED_SPELLINGS, normalise, read_spellings
 
 WORDS = normalise(" ".join(VERSES), "es").split()

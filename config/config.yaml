@@ -65,23 +65,30 @@ retrieval:
 
 transcription:
   # Your annotated songs (docs/annotating.md). The study is left out until this is set.
-  sheet: null
-  models:
+  sheet: null # a table, or a folder of audio
+  columns: {} # the table's own headers, such as {file_name: Filepath}
+  audio_folder: null # where its file names start, if not beside it
+  lyrics_folder: null # a text file for each song, named after its audio
+  models: # also {name: N, model: M, decoding: {...}}, and {name: N, transcripts: FILE} for those made elsewhere
     - openai/whisper-tiny
     - openai/whisper-base
     - openai/whisper-small
     - openai/whisper-medium
     - openai/whisper-large-v3
-  language: es
+    - openai/whisper-large-v3-turbo
+  language: es # of each song that has none in a `language` column
   detect_language: false
   engine: fast # or openai, the reference
-  seed: 0
+  seed: [0, 1, 2] # each decodes the whole sheet once more. A config that leaves this out gets the one seed 0
   decoding: # openai-whisper's defaults
     temperatures: [0.0, 0.2, 0.4, 0.6, 0.8, 1.0]
     compression_ratio_threshold: 2.4
     logprob_threshold: -1.0
     no_speech_threshold: 0.6
     condition_on_previous_text: true
+    beam_size: null # such as 5; null is greedy
+    best_of: null # samples at each temperature above 0
+    initial_prompt: null
   # Each strength decodes the whole sheet once more.
   degradations:
     white_noise: [] # dB SNR, such as [20, 10, 0]
@@ -90,5 +97,6 @@ transcription:
     clipping: [] # percent of samples, such as [10, 40, 80]
   word_list: null # culture-specific words, for CSl and their recall
   spellings: null # your own table for the lenient WER
+  embed_audio: false # true puts the recordings into report.html, for whoever it is sent to
   bootstrap: 2000
   demo_recordings: 12 # for `sheet: demo`

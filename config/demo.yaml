@@ -29,7 +29,8 @@ transcription:
   sheet: demo
   models: [openai/whisper-small]
   degradations:
-    white_noise: [10, 0]
-    clicks: [30]
-    background: [5]
-    clipping: [40]
+    white_noise: [20, 10]
+    clicks: [10]
+    background: [15]
+    clipping: [20]
+  embed_audio: true

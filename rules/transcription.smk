@@ -21,7 +21,7 @@ rule transcription_demo:
 
 
 rule transcription_decode:
-    """Transcribe every recording in every condition with one model."""
+    """Transcribe every recording with one model, in every condition and with every seed."""
     input:
         demo=stored("transcription_demo/{demo}"),
         parts=stored("transcription_decode/{parts}"),
@@ -46,7 +46,7 @@ rule transcription_decode:
 
 
 rule transcription_score:
-    """Align the transcripts with the lyrics, and rank the features that go with errors."""
+    """Align the transcripts with the lyrics, split the errors into kinds, and compare models and features."""
     input:
         demo=stored("transcription_demo/{demo}"),
         transcripts=stored("transcription_decode/{transcripts}"),

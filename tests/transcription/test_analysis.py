@@ -5,11 +5,11 @@ from scipy import stats
 
 from speechrepro.core.inputs import FileCache
 from speechrepro.core.significance import holm
+from speechrepro.transcription.analysis import analyse
 from speechrepro.transcription.effects import effect_size, effect_table, explained, permutation_p, standard_ranks
 from speechrepro.transcription.groups import levels_of, metric_table
 from speechrepro.transcription.scoring import compare
 from speechrepro.transcription.sheet import read_sheet
-from speechrepro.transcription.tables import analyse
 
 WORDS = [f"{first}{second}" for first in ("ma", "pe", "lu", "so", "ri") for second in ("na", "to", "la", "ca", "me")]
 

@@ -32,16 +32,16 @@ class Recognizer:
         self.loads, self.keys, self.dies_after, self.arithmetic = 0, [], None, "int8"
 
     def load(self, model, device, options):
-        self.loads, self.language = self.loads + 1, options.language
+        self.loads, self.options = self.loads + 1, options
         return self
 
-    def transcribe(self, recordings):
+    def transcribe(self, recordings, languages):
         for key, wave in reversed(list(recordings)):
             if len(self.keys) == self.dies_after:
                 raise KeyboardInterrupt
             self.keys.append(key)
             text = f"={wave.sum():.3f} {self.arithmetic} ñ" if wave.any() else ""
-            yield key, Transcript(text, self.language, [Segment(0.0, 1.0, text)] if text else [])
+            yield key, Transcript(text, languages[key], [Segment(0.0, 1.0, text)] if text else [])
 
 
 @pytest.fixture
@@ -278,7 +278,7 @@ def test_each_recording_is_scored_in_its_detected_language(lab, recognizer, monk
     }
     by_audio = {file_sha256(lab.folder / f"{n}.wav")[:32]: language for n, language in enumerate(songs)}
 
-    def transcribe(recordings):
+    def transcribe(recordings, _):
         languages = {key: by_audio[key[:32]] for key, _ in recordings}
         return [(key, Transcript(songs[language][1], language, [])) for key, language in languages.items()]
 

@@ -16,9 +16,11 @@ from tests.transcription.test_decoding import lab, recognizer, write_model  # no
 KEYS = {
     "transcription": ["model", "condition", "feature", "level", "metric"],
     "recordings": ["model", "condition", "file_name"],
+    "transcription_errors": ["model", "kind"],
     "transcription_effects": ["model", "feature"],
     "transcription_confusions": ["model"],
     "transcription_alignments": ["model"],
+    "transcription_segments": ["model"],
 }
 CAUSE = "=1+1 <script>\\input{x} 100% \x1b[31mred\x1b[0m\x00\udcff\n'second' line"
 
@@ -91,3 +93,18 @@ def test_the_other_models_keep_their_effects_but_not_p_values_that_are_corrected
     assert kept[["effect", "ci_low", "ci_high"]].equals(whole[["effect", "ci_low", "ci_high"]])
     assert is_failed(kept).all() and kept[["p_adjusted", "significant", "rank"]].isna().all(axis=None)
     assert "no evidence" not in runs.text("latex/transcription_effects.tex")
+
+
+def test_the_other_pairs_keep_their_differences_but_not_their_p_values(runs):
+    pairs, whole = runs.without(runs.jobs[:1], page=True)["transcription_pairs"], runs.whole["transcription_pairs"]
+    assert pairs[["model", "other"]].equals(whole[["model", "other"]])
+    assert list(pairs["difference"].isna()) == [True, True, False] and pairs["ci_low"][2] == whole["ci_low"][2]
+    assert is_failed(pairs).all() and pairs["p_adjusted"].isna().all()
+
+
+def test_transcripts_made_elsewhere_are_scored_though_every_model_fails(lab, tmp_path):  # noqa: F811
+    (file := tmp_path / "api.csv").write_text("file_name,hypothesis\n" + "".join(f"{n}.wav,pena\n" for n in range(4)))
+    lab.study["models"].append({"name": "api", "transcripts": str(file)})
+    runs = FailedRuns(lab, "transcription")
+    runs.without(runs.jobs[:1], page=True)
+    assert "api has a WER of 50.0%" in runs.text("report.html")

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from speechrepro.core.errors import InputError
-from speechrepro.transcription.scoring import compare, has_credits, has_loop, rates
+from speechrepro.transcription.inventions import credit_words, loop_words
+from speechrepro.transcription.scoring import compare, rates
 from speechrepro.transcription.text import culture_share, normalise, read_spellings, read_word_list
 
 quick = settings(max_examples=200)
@@ -129,12 +130,12 @@ def test_culture_words(tmp_path, spellings):
 
 
 def test_a_chorus_is_no_loop_even_when_misheard():
-    assert has_loop("te amo te amo mi vida", "te amo " * 20)
-    assert has_loop("ay", "uh" * 50)
-    assert not has_loop("te amo " * 8, "te llamo " * 9)
-    assert not has_loop("", "")
+    assert loop_words("te amo te amo mi vida", "te amo " * 20)
+    assert loop_words("ay", "uh" * 50)
+    assert not loop_words("te amo " * 8, "te llamo " * 9)
+    assert not loop_words("", "")
 
 
 def test_credits_are_flagged_unless_sung():
-    assert has_credits("pena", normalise("Subtítulos realizados por la comunidad de Amara.org", "es"))
-    assert not has_credits("gracias por ver mi pena", "gracias por ver mi pena")
+    assert credit_words("pena", normalise("Subtítulos realizados por la comunidad de Amara.org", "es"))
+    assert not credit_words("gracias por ver mi pena", "gracias por ver mi pena")

@@ -9,7 +9,8 @@ from speechrepro.core.audio import write_wav
 from speechrepro.core.errors import InputError
 from speechrepro.core.inputs import FileCache
 from speechrepro.core.tables.text import fold
-from speechrepro.transcription.sheet import lament_share, read_sheet
+from speechrepro.transcription.labels import lament_share
+from speechrepro.transcription.sheet import read_sheet
 
 TRACK = "0.0\t6.0\tvoice\n\\\t100.0\t900.0\n1,0\t2,0\tQuejío\n1.5\t3\tay\n6\t8\tquejio 2\n9\t9\t# guitar\n"
 

@@ -92,14 +92,14 @@ def load_config(given: Config, folder: Path, known: Sequence[str], files: Iterab
     papers = read_yaml(folder / "config.yaml")
     studies = [study for study in known if study in given or (study in papers and not files)]
     defaults = {key: value for key, value in papers.items() if key not in known}
-    defaults |= {study: papers.get(study, {}) for study in studies}
+    schemas = {study: read_yaml(folder / "schemas" / f"{study}.yaml") for study in studies}
+    defaults |= {study: papers.get(study, {}) | (_own_defaults(schemas[study]) if files else {}) for study in studies}
     # An empty section asks for its paper's settings.
     config = _merged(defaults, {k: v for k, v in given.items() if v is not None or k not in known}, REPLACED_WHOLE)
     schema = read_yaml(folder / "schemas" / "config.yaml")
     schema["properties"] |= dict.fromkeys(known, True)
     problems = list(_problems(config, schema, ()))
-    for study in studies:
-        schema = read_yaml(folder / "schemas" / f"{study}.yaml")
+    for study, schema in schemas.items():
         _restore_text(config[study], typed.get(study), Draft202012Validator(schema).iter_errors(config[study]))
         problems += _problems(config[study], schema, (study,))
     for key in PATHS if not problems else ():
@@ -110,6 +110,12 @@ def load_config(given: Config, folder: Path, known: Sequence[str], files: Iterab
         name = ", ".join(map(str, files)) or "config"
         raise InputError(*(f"{name}: {problem}" for problem in dict.fromkeys(problems)))
     return config | {key: str(Path(config[key]).expanduser()) for key in PATHS if config[key]}
+
+
+def _own_defaults(schema: Mapping[str, Any]) -> Config:
+    """A key with a `default` in its schema takes that, so that users' numbers stay when the papers' config grows."""
+    keys = schema.get("properties", {})
+    return {key: rule["default"] for key, rule in keys.items() if isinstance(rule, dict) and "default" in rule}
 
 
 def _path_problems(key: str, typed: str) -> list[str]:

@@ -68,21 +68,42 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Alignment:
-    """`chunks` are (operation, reference, hypothesis)."""
+class Sentences:
+    """Plain text, in which `backticks` mark code."""
 
     title: str
+    sentences: list[str]
+
+
+@dataclass(frozen=True)
+class Passage:
+    """`chunks` are (operation, reference, hypothesis). A click plays it from `start` to `end`, or else to the last."""
+
     chunks: list[tuple[str, str, str]]
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`recording` is its place among those of its `Alignments`."""
+
+    title: str
+    passages: list[Passage]
+    recording: int | None = None
 
 
 @dataclass(frozen=True)
 class Alignments:
+    """`recordings` has the address of each by its name, or "" where the reader must find the file. One to a page."""
+
     title: str
     caption: str
     alignments: list[Alignment]
+    recordings: dict[str, str] = field(default_factory=dict)
 
 
-Block = Tabular | Plot | Alignments
+Block = Tabular | Plot | Sentences | Alignments
 
 
 @dataclass(frozen=True)

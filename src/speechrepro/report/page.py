@@ -1,6 +1,7 @@
 """report.html: the verdicts, each study's section and the provenance. Plots also go to PDF, and tables to LaTeX."""
 
 import base64
+import hashlib
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -45,8 +46,11 @@ def write_report(
             _export(section, folder / "figures", folder / "latex")
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
         environment.filters["svg"] = _as_data_address
+        player = Path(__file__).with_name("player.js").read_text(encoding="utf-8")
         html = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
             cards=[_card(results, paper) for paper in papers],
+            player=player,
+            player_hash=base64.b64encode(hashlib.sha256(player.encode()).digest()).decode(),
             failures=failures,
             verdicts=verdicts,
             studies=studies,

@@ -36,6 +36,10 @@ class Results:
             self._read[name, columns] = read_output(self._files[name], columns)
         return self._read[name, columns]
 
+    def folder_of(self, name: str) -> Path:
+        """The folder that holds this table's tables/, and whatever else its job wrote."""
+        return Path(self._files[name]).parents[1]
+
     def ran(self, study: str) -> bool:
         return f"{study}_provenance" in self
 

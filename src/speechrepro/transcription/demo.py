@@ -30,7 +30,8 @@ VERSES = (
     "Ay, qué larga es la semana cuando no puedo mirarte, y qué corto es el domingo cuando tengo que dejarte.",
     "Debajo de los olivos duerme mi caballo negro, soñando con las estrellas de las noches del invierno.",
 )
-NOISE_BY_AQ_W = (ORIGINAL, "white_noise:22", "white_noise:10")
+# Whisper hears this voice at 10 dB and loses it at 4. With milder noise, twelve verses are too few to show its effect.
+AQ_W, NOISE_BY_AQ_W = (0, 2, 0), {0: ORIGINAL, 2: "white_noise:4"}
 LENGTH_SCALE = 1.15
 # The voice only ever learnt English sounds, and garbles the others.
 NEAREST_SOUND = {"ˈa": "ˈʌ", "a": "ˈʌ", "ˈe": "ˈɛ", "e": "ˌɛ", "ˈi": "ˈiː", "o": "oʊ", "u": "uː", "ʲ": ""}
@@ -45,11 +46,15 @@ def in_english_sounds(verse: str) -> str:
     return f"[[{re.sub('|'.join(NEAREST_SOUND), lambda sound: NEAREST_SOUND[sound[0]], sounds)}]]"
 
 
+def verse_names(count: int) -> list[str]:
+    return [f"verse-{number:02}.wav" for number in range(1, count + 1)]
+
+
 def make_sheet(work: Work, voice: Model, count: int) -> None:
     """Speak the first `count` verses, and write their sheet."""
     speaker = load_voice(voice, "cpu", work.threads)
-    names = [f"verse-{number:02}.wav" for number in range(1, count + 1)]
-    noise = np.arange(count) % len(NOISE_BY_AQ_W)
+    names = verse_names(count)
+    noise = np.resize(AQ_W, count)
     for name, verse, level in zip(names, VERSES, noise, strict=False):
         spoken = speaker.speak(in_english_sounds(verse))
         write_wav(degrade(spoken, NOISE_BY_AQ_W[level], name), work.output / name)

@@ -117,7 +117,7 @@ def _test(values: pd.Series, wer: pd.Series, shuffles: int) -> dict[str, Any]:
 
 
 def _ranked(table: pd.DataFrame, partners: Mapping[str, list[str]]) -> pd.DataFrame:
-    """Significant effects come first, then larger ones. The ranking stops at features that cannot be told apart."""
+    """Only significant effects are ranked, by size. The ranking stops at features that cannot be told apart."""
     table = table.assign(size=table["effect"].abs()).sort_values(["significant", "size"], ascending=False)
     places, notes, blocked = [], [], False
     for place, row in enumerate(table.itertuples(), start=1):
@@ -125,9 +125,9 @@ def _ranked(table: pd.DataFrame, partners: Mapping[str, list[str]]) -> pd.DataFr
         note = row.note if row.significant or untested else "no evidence of an effect"
         if others:
             blocked, note = True, f"moves together with {', '.join(others)}: the sheet cannot separate them; {note}"
-        elif blocked and not untested:
+        elif blocked and row.significant:
             note += "; not ranked, since stronger features cannot be separated"
-        places.append(None if untested or blocked else place)
+        places.append(place if row.significant and not blocked else None)
         notes.append(note)
     return table.assign(rank=pd.array(places, dtype="Int64"), note=notes)
 

@@ -4,11 +4,9 @@ import html
 import itertools
 import unicodedata
 
-import pandas as pd
 import regex
 
-from speechrepro.core.errors import InputError, Problems
-from speechrepro.core.files import PathLike
+from speechrepro.core.errors import InputError
 from speechrepro.transcription.marks import (
     BRACKETS,
     CREDIT,
@@ -51,18 +49,6 @@ LEADING_TIME = regex.compile(rf"^{TIME}(?: *[-–] *{TIME})?\s", regex.MULTILINE
 ROLLING = regex.compile(rf"^([^<\n]+)<{TIME}><c>.*\n+.*-->.*\n\1", regex.MULTILINE)
 
 LONGEST_LINE = 12  # words; a longer one is probably several, pasted without their breaks
-
-
-def sung_lyrics(cells: pd.Series, path: PathLike) -> list[str]:
-    """Of a sheet's `transcription`, which is indexed by row. Raises one InputError for all whose meaning is unsure."""
-    sung, problems = [], Problems()
-    for row, cell in cells.items():
-        try:
-            sung.append(what_is_sung(cell))
-        except InputError as error:
-            problems.append(f"{path}, row {row}: in `transcription`, {error}")
-    problems.check()
-    return sung
 
 
 def what_is_sung(lyrics: str) -> str:

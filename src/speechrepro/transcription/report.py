@@ -1,6 +1,7 @@
-"""Whisper in the report: error rates, what goes with them, the sweep, and the aligned lyrics."""
+"""Whisper in the report: what to fix first, error rates and kinds, what goes with them, and the sweep."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,11 @@ from matplotlib.figure import Figure
 
 from speechrepro.report.blocks import (
     FAILED_CELL,
-    Alignment,
-    Alignments,
     Block,
     Cell,
     Plot,
     Section,
+    Sentences,
     Tabular,
     add_legend,
     crosstab,
@@ -27,14 +27,18 @@ from speechrepro.report.blocks import (
 )
 from speechrepro.report.failed import is_failed, lacking
 from speechrepro.report.results import Results
+from speechrepro.transcription.aligned import aligned_lyrics
+from speechrepro.transcription.findings import KINDS, ceiling, findings, read_errors, read_pairs, with_evidence
+from speechrepro.transcription.kinds import NOTHING, OTHER
 from speechrepro.transcription.paper import PAPER
+from speechrepro.transcription.sheet_files import VOCALS
 
 INTRODUCTION = (
     "After the protocol at joancg.github.io: where do Whisper's checkpoints fail, and what should be fixed first?"
 )
 METRICS = {"wer": "WER", "wer_mean": "mean WER", "wer_lenient": "lenient WER", "cer": "CER", "mer": "MER", "wil": "WIL"}
 METRICS |= {"culture_recall": "culture-specific recall"}
-MOST_LEVELS, MOST_PANELS, MOST_CONFUSIONS, MOST_ALIGNMENTS = 15, 24, 10, 2000
+MOST_LEVELS, MOST_PANELS, MOST_CONFUSIONS = 15, 24, 10
 
 
 def section(results: Results) -> Section:
@@ -42,18 +46,32 @@ def section(results: Results) -> Section:
 
 
 def _blocks(results: Results) -> Iterator[Block]:
+    yield Sentences("What to fix first", findings(results))
     rates = results["transcription"]
     rates = rates.assign(cell=with_intervals(rates))
     missing = lacking(rates, "model")
     original = rates[rates["condition"] == "original"]
     overall = original[(original["feature"] == "all") & original["metric"].isin(METRICS)].replace({"metric": METRICS})
-    caption = f"Percent, over {overall['recordings'].max()} recordings, with 95% intervals over recordings."
-    caption += "".join(f" Note: {note}." for note in overall["note"].unique()[:1] if note)
+    seeds = results["recordings"]["seed"].nunique() if "seed" in results["recordings"] else 1
+    and_seeds = f" and {seeds} seeds" * (seeds > 1)
+    caption = f"Percent, over {overall['recordings'].max()} recordings, with 95% intervals over recordings{and_seeds}."
+    caption += _notes(overall)
     if "scored_by" in rates and rates["scored_by"].str.contains("character").any():  # older results lack the column
         caption += " Lyrics in a script without spaces are scored by character: each one counts as a word."
     yield crosstab("Error rates", overall, ["model"], "metric", caption, "transcription")
-    if len(effects := results["transcription_effects"]):
-        yield _effects(effects)
+    if "transcription_errors" in results:  # older results lack these two tables
+        yield from _kinds(read_errors(results), and_seeds)
+        if len(pairs := read_pairs(results)):
+            yield _pairs(pairs, and_seeds)
+    if len(vocals := rates.query("condition == @VOCALS and feature == 'all' and metric in ['wer', 'wer_change']")):
+        vocals = vocals.replace({"metric": {"wer": "WER", "wer_change": "change from the mix"}})
+        caption = f"With 95% intervals over recordings{and_seeds}. The change is paired.{_notes(vocals)}"
+        yield crosstab("Separated vocals", vocals, ["model"], "metric", caption, "transcription_vocals")
+    effects = results["transcription_effects"]
+    if len(found := with_evidence(effects)):
+        yield _effects("Features that go with errors", found)
+    if len(effects):
+        yield _effects("Every feature, with or without evidence", effects, "transcription_effects")
 
     levels = original[(original["feature"] != "all") & (original["metric"] == "wer")]
     levels = levels[levels.groupby("feature")["level"].transform("nunique") > 1]
@@ -66,32 +84,74 @@ def _blocks(results: Results) -> Iterator[Block]:
         yield crosstab(
             "Errors by feature, in numbers", levels, keys, "model", "WER in percent.", "transcription_features", True
         )
-    sweep = rates[(rates["feature"] == "all") & (rates["metric"] == "wer")]
-    if (sweep["degradation"] != "").any():
-        caption = "The same recordings, degraded at set strengths. Pooled WER with 95% intervals."
+    swept = rates[(rates["feature"] == "all") & (rates["condition"] != VOCALS)]
+    swept = swept[swept["model"].isin(swept.loc[swept["degradation"] != "", "model"])]
+    if len(sweep := swept[swept["metric"] == "wer"]):
+        caption = f"The same recordings, degraded at set strengths. Pooled WER with 95% intervals.{ceiling(swept)}"
         yield Plot("Degradation sweep", _sweep(sweep[~is_failed(sweep)]), caption + missing, "transcription_sweep")
         yield crosstab("The sweep, in numbers", sweep, ["condition"], "model", caption, "transcription_sweep", True)
     confusions = results["transcription_confusions"].dropna(subset="count").groupby("model").head(MOST_CONFUSIONS)
     if len(confusions):
         shown = confusions[["model", "reference", "hypothesis"]].assign(count=confusions["count"].map("{:.0f}".format))
-        yield listing("Commonest confusions", shown, missing.strip(), labels=3, folded=True)
-    yield _lyrics(results, missing)
+        caption = f"Counted over {seeds} seeds." * (seeds > 1) + missing
+        yield listing("Commonest confusions", shown, caption.strip(), labels=3, folded=True)
+    yield aligned_lyrics(results, missing)
 
 
-def _effects(effects: pd.DataFrame) -> Tabular:
+def _notes(rows: pd.DataFrame) -> str:
+    return "".join(f" Note: {note}." for note in rows["note"].unique()[:1] if note)
+
+
+def _kinds(errors: pd.DataFrame, and_seeds: str) -> Iterator[Block]:
+    errors = errors.assign(cell=with_intervals(errors.rename(columns={"points": "value"})))
+    errors = errors.assign(kind=errors["kind"].map({kind: name for kind, (name, _) in KINDS.items()}))
+    by_cost = errors.groupby("kind", sort=False)["points"].transform("sum")
+    places = pd.Series(pd.factorize(errors["model"])[0], errors.index)
+    in_order = errors.assign(cost=-by_cost, place=places).sort_values(["cost", "kind", "place"])
+    unit = errors["resampled"].iloc[0]
+    caption = f"Points of WER, which sum to it, with 95% intervals over {unit}{and_seeds}."
+    caption += _notes(errors[errors["kind"] == KINDS[OTHER][0]])
+    if errors["note"].str.contains("word_list").any():
+        caption += " Culture-specific words need a word_list."
+    yield crosstab("Errors by kind", in_order, ["kind"], "model", caption, "transcription_errors")
+    examples = errors.loc[errors["examples"] != "", ["model", "kind", "examples"]]
+    if len(examples):
+        caption = f"What was sung, and then what was written. {NOTHING} stands for no word."
+        yield listing("Examples of each kind", examples, caption, folded=True)
+
+
+def _pairs(pairs: pd.DataFrame, and_seeds: str) -> Tabular:
     rows: list[list[Cell | str]] = []
-    for row, failed in zip(effects.itertuples(), is_failed(effects), strict=True):
-        absent: Cell | str = FAILED_CELL if failed else ""
-        effect = Cell(number(row.effect, 2), interval(row.ci_low, row.ci_high, 2))
-        rows.append([row.model, "" if pd.isna(row.rank) else f"{row.rank:.0f}", row.feature, row.note])
-        rows[-1].append(absent if pd.isna(row.effect) else effect)
-        rows[-1].append(absent if pd.isna(row.p_adjusted) else f"{row.p_adjusted:.2g}")
+    for row, failed in zip(pairs.itertuples(), is_failed(pairs), strict=True):
+        rows.append([row.model, row.other, *_tested(row.difference, row, failed, digits=1)])
+    scored = pairs[pairs["resampled"] != ""]
+    caption = "The first model's WER less the other's, on the same lyrics"
+    caption += "".join(f", with 95% intervals over {unit}{and_seeds}" for unit in scored["resampled"][:1])
+    caption += f". P-values are corrected for the number of pairs; the intervals are not.{_notes(scored)}"
+    header = ["model", "other", "difference", "p"]
+    return Tabular("Differences between models", header, rows, caption, "transcription_pairs", 2, len(rows) > 10)
+
+
+def _tested(value: float, row: Any, failed: bool, digits: int) -> list[Cell | str]:
+    """A figure with its interval, and its p-value."""
+    absent: Cell | str = FAILED_CELL if failed else ""
+    figure = Cell(number(value, digits), interval(row.ci_low, row.ci_high, digits))
+    return [absent if pd.isna(value) else figure, absent if pd.isna(row.p_adjusted) else f"{row.p_adjusted:.2g}"]
+
+
+def _effects(title: str, effects: pd.DataFrame, name: str = "") -> Tabular:
+    """Earlier releases also ranked features that showed no evidence."""
+    ranks = with_evidence(effects)["rank"].dropna().map("{:.0f}".format)
+    rows: list[list[Cell | str]] = [
+        [row.model, ranks.get(row.Index, ""), row.feature, row.note, *_tested(row.effect, row, failed, digits=2)]
+        for row, failed in zip(effects.itertuples(), is_failed(effects), strict=True)
+    ]
     caption = (
         "Each feature's association with a recording's WER: Spearman's rho for numbers, and Kruskal-Wallis epsilon for "
         "groups. P-values are corrected for the number of tests; one over 0.05 shows no effect."
     )
     header = ["model", "rank", "feature", "finding", "effect", "p"]
-    return Tabular("What to fix first", header, rows, caption, "transcription_effects", labels=4)
+    return Tabular(title, header, rows, caption, name, labels=4, folded=bool(name))
 
 
 def _by_feature(levels: pd.DataFrame) -> Figure:
@@ -120,29 +180,3 @@ def _sweep(rows: pd.DataFrame) -> Figure:
         panel.set(title=name.replace("_", " "), xlabel=unit)
     axes[0].set(ylabel="WER (%)", ylim=(0, None))
     return add_legend(figure)
-
-
-def _lyrics(results: Results, missing: str) -> Alignments:
-    recordings = results["recordings"].query("condition == 'original'")
-    recordings = recordings[~is_failed(recordings)].sort_values("wer", ascending=False, kind="stable")
-    table = results["transcription_alignments"]
-    places = table.groupby(["model", "file_name"]).indices
-    chunks = list(table[["operation", "reference", "hypothesis"]].itertuples(index=False, name=None))
-    alignments = [
-        Alignment(
-            f"{row.file_name}, {row.model}: WER {number(row.wer)}"
-            + (" by character" if getattr(row, "scored_by", "") == "character" else "")
-            + (", loops" if row.loop else "")
-            + (", invents subtitle credits" if row.credits else ""),
-            [chunks[place] for place in places.get((row.model, row.file_name), [])],
-        )
-        for row in recordings.head(MOST_ALIGNMENTS).itertuples()
-    ]
-    rest = f" The first {MOST_ALIGNMENTS:,} are here; transcription_alignments.csv has all." * (
-        len(recordings) > MOST_ALIGNMENTS
-    )
-    return Alignments(
-        "Aligned lyrics",
-        f"Worst first. Words that Whisper missed are struck out, and its own are underlined.{rest}{missing}",
-        alignments,
-    )

@@ -1,24 +1,34 @@
-"""The sheet of recordings and its Audacity label tracks: read, checked as a whole, and with the totals derived."""
+"""The sheet of recordings: read, checked as a whole, and with the totals derived."""
 
 import json
-import os
-import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from speechrepro.core.audio.reading import Recording, check_recording
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import PathLike
 from speechrepro.core.inputs import FileCache, Input
-from speechrepro.core.progress import progress
 from speechrepro.core.tables import UNKNOWN, Table, read_table
-from speechrepro.core.tables.text import fold, read_text
+from speechrepro.core.tables.text import fold
+from speechrepro.transcription.labels import lament_share
+from speechrepro.transcription.languages import REMEDY, language_code
+from speechrepro.transcription.lyrics import what_is_sung
+from speechrepro.transcription.sheet_files import (
+    VOCALS,
+    list_folder,
+    names_vocals,
+    paths_from,
+    read_lyric_files,
+    read_recordings,
+    read_vocals,
+)
 
 PARTS = {"AQ": ("AQ_w", "AQ_i", "AQ_b", "AQ_o"), "IB": ("IB_guitar", "IB_percussion", "IB_jaleos", "IB_others")}
-LABELS = "quejios_labels"
+LABELS, LANGUAGE = "quejios_labels", "language"
 REQUIRED = ("file_name", "transcription")
 OPTIONAL = ("description", "AQ", *PARTS["AQ"], "CSl", "IB", *PARTS["IB"], "palo", "quejios", LABELS, "region", "sex")
 SEXES = {
@@ -26,30 +36,17 @@ SEXES = {
     "female": ("female", "woman", "mujer", "femenino", "f"),
     "mix": ("mix", "mixed", "mixto"),
 }
-LYRIC_FILE = r"(?i)[^\n]*\S\.(txt|text|lrc|srt|vtt|ass|ssa|sbv|lab|md)"
-NOT_LYRICS = r"(?i)[^\n]*\S\.(docx?|odt|rtf|pdf|pages|html?|json|xml|ttml|csv|tsv|textgrid|eaf)|https?://\S+|#n/[ad]"
-PLACEHOLDER = (
-    r"(?i)[\s?¿!.…_*/–—-]+|[\[(<]?(n/?[ad]|nan|null|none|unknown|desconocid[oa]|inconnue?s?|to ?do|tb[acd]|x{2,}|\?+"
-    r"|pending|pendiente|missing|no lyrics|sin letra|not available|no disponible|inaudible|[ui]nintell?igible)[\])>]?"
-)
 ROUNDING = 0.01
 MAX_RECORDINGS = 50_000
-
-LAMENT = ("quejio", "quejios", "quejido", "lament", "ay")
-VOICE = ("voice", "voz", "cante", "vocal", "vocals")
-LABEL_LINE = re.compile(r'"?(\d+(?:[.,]\d+)?)"?[\s;]+"?(\d+(?:[.,]\d+)?)"?[\s;]*"?(.*?)"?[\s;]*')
-SLACK_SECONDS = 1.0
-
-Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Sheet:
     """Both frames are indexed by row number.
 
-    `songs` has file_name, path, transcription, seconds and sha256. `features` has a float column for each numeric
-    feature and a text column for each other one, with NaN where a song is not annotated. `audio`, `label_tracks` and
-    `lyric_files` are the files that the rows name, in their order.
+    `songs` has file_name, path, transcription, seconds and sha256. If the sheet gives them, it also has `language`
+    (a code, or NaN) and `vocals` (a sha256). `features` has a float column for each numeric feature and a text column
+    for each other one, with NaN where a song is not annotated. The rest are the files that the rows name, in order.
     """
 
     songs: pd.DataFrame
@@ -57,6 +54,13 @@ class Sheet:
     audio: list[Input] = field(default_factory=list)
     label_tracks: list[Input] = field(default_factory=list)
     lyric_files: list[Input] = field(default_factory=list)
+    vocals: list[Input] = field(default_factory=list)
+
+    def languages(self, default: str) -> list[str]:
+        return list(self.songs["language"].fillna(default)) if "language" in self.songs else [default] * len(self.songs)
+
+    def languages_to_decode(self, default: str, detect: bool) -> list[str | None]:
+        return [None if detect else language for language in self.languages(default)]
 
     def to_json(self) -> str:
         """The two frames, in a form that a job's own release of pandas reads to the last digit."""
@@ -69,17 +73,37 @@ class Sheet:
         return cls(songs, features)
 
 
-def read_sheet(path: PathLike, files: FileCache) -> Sheet:
-    """Raises one InputError with every problem in the sheet, its audio and its label tracks."""
-    table = read_table(path, REQUIRED, OPTIONAL, prose=("transcription", "description"), unused=("description",))
+def read_sheet(
+    path: PathLike,
+    files: FileCache,
+    columns: Mapping[str, str] | None = None,
+    audio_folder: PathLike | None = None,
+    lyrics_folder: PathLike | None = None,
+) -> Sheet:
+    """Raises one InputError with every problem in the sheet, its audio, its lyrics and its label tracks.
+
+    path: a table, or a folder of audio whose lyrics lie beside it or in `lyrics_folder`.
+    columns: the table's own header for any of our names.
+    """
+    path, audio_in, lyrics_in = Path(path).expanduser(), _folder(audio_folder), _folder(lyrics_folder)
+    if path.is_dir():
+        if columns or audio_in:
+            raise InputError(f"{path} is a folder, and `columns` and `audio_folder` are for a table")
+        table, lyrics_in = list_folder(path), lyrics_in or path
+    else:
+        table = _read_rows(path, columns or {}, has_lyrics=not lyrics_in)
     if len(table.frame) > MAX_RECORDINGS:
         raise InputError(f"{path}: more than the limit of {MAX_RECORDINGS:,} recordings")
-    further = [name for name in table.frame if name not in (*REQUIRED, *OPTIONAL)]
-    table.frame = table.frame.assign(**{name: "" for name in OPTIONAL if name not in table.frame})
-    lyric_files = _read_lyric_files(table, files)
-    recordings = _recordings(table, files)
+    has_vocals = names_vocals(table) or VOCALS in map(fold, columns or ())
+    further = [name for name in table.frame if name not in (*REQUIRED, *OPTIONAL, *[VOCALS] * has_vocals)]
+    table.frame = table.frame.assign(**{name: "" for name in (*REQUIRED, *OPTIONAL) if name not in table.frame})
+    lyric_files = read_lyric_files(table, files, lyrics_in)
+    _check_lyrics(table)
+    recordings = read_recordings(table, "file_name", files, audio_in)
+    vocals = [each.file for each in read_vocals(table, files, recordings).values()] if has_vocals else []
     seconds = pd.Series({row: recording.seconds for row, recording in recordings.items()}, table.frame.index, float)
-    labelled = replace(table, frame=table.frame[table.frame[LABELS] != ""]).paths(LABELS)
+    labelled = paths_from(None, table, table.frame[LABELS][table.frame[LABELS] != ""])
+    codes = _languages(table) if LANGUAGE in table.frame else None
     features = {
         **_total_and_parts(table, "AQ", highest_part=2),
         "CSl": table.numbers("CSl", 0, 1),
@@ -97,38 +121,44 @@ def read_sheet(path: PathLike, files: FileCache) -> Sheet:
     songs = table.frame[list(REQUIRED)].assign(
         path=[str(file.path) for file in audio], seconds=seconds, sha256=[file.identity for file in audio]
     )
-    return Sheet(songs, pd.DataFrame(features), audio, [files.file(track) for track in labelled], lyric_files)
+    if codes is not None:  # es and Spanish are one level, under the first of those names
+        songs[LANGUAGE], features[LANGUAGE] = codes, features[LANGUAGE].groupby(codes).transform("first")
+    if vocals:
+        songs[VOCALS] = [file.identity for file in vocals]
+    return Sheet(songs, pd.DataFrame(features), audio, [files.file(track) for track in labelled], lyric_files, vocals)
 
 
-def _read_lyric_files(table: Table, files: FileCache) -> list[Input]:
-    """Where `transcription` names a file, put that file's text in its place."""
-    cells, read = table.frame["transcription"], []
-    for row, cell in cells[cells.str.fullmatch(NOT_LYRICS)].items():
-        table.complain(row, f"`transcription` is {cell!r}; write the lyrics, or the path of a plain text file of them")
-    for row, path in replace(table, frame=table.frame[cells.str.fullmatch(LYRIC_FILE)]).paths("transcription").items():
-        try:
-            read.append(files.file(path))
-            table.frame.loc[row, "transcription"] = read_text(path).strip()
-        except InputError as error:
-            table.complain(row, str(error))
+def _folder(path: PathLike | None) -> Path | None:
+    if path and not Path(path).expanduser().is_dir():
+        raise InputError(f"{path}: no such folder")
+    return Path(path).expanduser() if path else None
+
+
+def _read_rows(path: Path, columns: Mapping[str, str], has_lyrics: bool) -> Table:
+    known = (*REQUIRED, *OPTIONAL, LANGUAGE, VOCALS)
+    if unknown := [name for name in columns if fold(name) not in map(fold, known)]:
+        raise InputError(*(f"`columns` has `{name}`, which is not one of {', '.join(known)}" for name in unknown))
+    required = REQUIRED if has_lyrics else REQUIRED[:1]
+    optional = [name for name in known if name not in required]
+    prose = ("transcription", "description")
+    return read_table(path, required, optional, prose=prose, unused=("description",), columns=columns)
+
+
+def _check_lyrics(table: Table) -> None:
     for row, cell in table.frame["transcription"].items():
-        if re.fullmatch(PLACEHOLDER, cell):
-            remedy = "write the lyrics, leave it empty for an instrumental, or put ! after it if it is all that is sung"
-            table.complain(row, f"`transcription` is the placeholder {cell!r}; {remedy}")
-    return read
-
-
-def _recordings(table: Table, files: FileCache) -> dict[int, Recording]:
-    """By row. A row whose audio is unusable gets a complaint in its place."""
-    paths = table.paths("file_name")
-    table.unique("file_name", paths.map(os.path.normpath))
-    recordings = {}
-    for row, path in progress(list(paths[table.frame["file_name"] != ""].items()), "checking audio"):
         try:
-            recordings[row] = check_recording(path, files)
+            what_is_sung(cell)
         except InputError as error:
-            table.complain(row, str(error))
-    return recordings
+            table.complain(row, f"in `transcription`, {error}")
+
+
+def _languages(table: Table) -> pd.Series:
+    cells = table.frame[LANGUAGE]
+    cells = cells[~cells.str.lower().isin(UNKNOWN)]
+    codes = cells.map(language_code)
+    for row, cell in cells[codes.isna()].items():
+        table.complain(row, f"`{LANGUAGE}` {cell!r} {REMEDY}, or rename the column if it is only a feature")
+    return codes.reindex(table.frame.index).astype("str")
 
 
 def _whole_numbers(table: Table, column: str, highest: int) -> pd.Series:
@@ -192,40 +222,3 @@ def _sex(table: Table) -> pd.Series:
         doubt = ", which may be male or mujer" if folded[row] == "m" else ""
         table.complain(row, f"`sex` is {cell!r}{doubt}; write male, female or mix")
     return sexes.astype("str")
-
-
-def lament_share(path: PathLike, seconds: float = float("inf")) -> float:
-    """The share of sung time that is lament, from the label track of a song that lasts `seconds`.
-
-    Laments count as sung time, whether or not they lie inside a voice label.
-    """
-    spans: dict[tuple[str, ...], list[Span]] = {LAMENT: [], VOICE: []}
-    problems = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        match = LABEL_LINE.fullmatch(line.strip()[:500])
-        if not line.strip() or line.startswith("\\") or (match and match[3].startswith("#")):
-            continue  # Audacity writes a label's frequency range on a line that starts with a backslash
-        if not match:
-            problems.append(f"{path}, line {number}: not a start, an end and a label with tabs between them")
-            continue
-        start, end = (float(time.replace(",", ".")) for time in match.group(1, 2))
-        kind = next((names for names in spans if fold(match[3]).rstrip("_0123456789") in names), None)
-        if kind is None:
-            problems.append(f"{path}, line {number}: label {match[3]!r} is not `voice`, `quejio` or a # comment")
-        elif end <= start:
-            problems.append(f"{path}, line {number}: the label must end after it starts")
-        elif end > seconds + SLACK_SECONDS:
-            problems.append(f"{path}, line {number}: the label ends at {end:g} s, and the recording at {seconds:.1f} s")
-        else:
-            spans[kind].append((start, end))
-    if problems or not spans[VOICE]:
-        raise InputError(*problems or [f"{path}: no `voice` label, so the sung time is unknown"])
-    return _covered(spans[LAMENT]) / _covered(spans[LAMENT] + spans[VOICE])
-
-
-def _covered(spans: list[Span]) -> float:
-    total = reached = 0.0
-    for start, end in sorted(spans):
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
