@@ -125,7 +125,7 @@ def requests(network, count):
     """Prompts of unequal lengths, and a pass in which every other recording samples."""
     mel = log_mel(tones(1)[0][1], network.dimensions.n_mels, network.device)[:, :3000]
     listens = {slot: Listen(mel, [50] * (3 + 3 * slot), 3 * slot) for slot in range(count)}
-    return listens, {slot: Write(each.opening, [], [], slot % 2 * 0.4, slot) for slot, each in listens.items()}
+    return listens, {slot: Write(each.opening, temperature=slot % 2 * 0.4, seed=slot) for slot, each in listens.items()}
 
 
 @pytest.mark.parametrize("device", [META, pytest.param(CUDA, marks=needs_gpu)])

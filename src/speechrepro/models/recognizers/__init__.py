@@ -12,6 +12,7 @@ model's transcripts, which are those to key its work by. A job calls `load_recog
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,7 @@ RECOGNIZERS = Registry(
 )
 WHISPER_ENGINES, DEFAULT_ENGINE = ("openai", "fast"), "fast"
 
+MOST_TEXTS = 50  # a beam's first token is one of 51 timestamps
 HEAD_WIDTH = 64
 PARTS = ("encoder", "decoder")
 # Settings that the engines take for granted.
@@ -75,6 +77,10 @@ class DecodingOptions:
     beam_size: int | None = None  # texts searched side by side at temperature 0; None is greedy
     best_of: int | None = None  # texts sampled at each higher temperature, of which the likeliest is kept
     initial_prompt: str | None = None  # read as if it had been said just before the recording
+
+    def width(self, temperature: float) -> int:
+        """How many texts an attempt at this temperature holds."""
+        return (self.best_of if temperature else self.beam_size) or 1
 
     def seeds(self, key: str) -> Iterator[int]:
         """One seed for each attempt at a window, so that dropping an attempt early leaves the others as they were."""
@@ -122,7 +128,14 @@ class Recognizer(Protocol):
 
 def options_for(model: Model, options: DecodingOptions) -> DecodingOptions:
     """With the defaults in place of whatever the model does not read. Only Whisper samples, searches or is prompted."""
-    return options if model.kind in WHISPER_ENGINES else DecodingOptions(options.language)
+    if model.kind not in WHISPER_ENGINES:
+        return DecodingOptions(options.language)
+    for name, count in (("beam_size", options.beam_size), ("best_of", options.best_of)):
+        if count is not None and not 1 <= count <= MOST_TEXTS:
+            raise InputError(f"{model.name}: `{name}` is {count}, and must be from 1 to {MOST_TEXTS}")
+    if special := re.search(r"<\|[\w.]+\|>", options.initial_prompt or ""):
+        raise InputError(f"{model.name}: `initial_prompt` takes plain text, and not a token such as {special[0]}")
+    return options
 
 
 def load_recognizer(model: Model, device: torch.device, options: DecodingOptions) -> Recognizer:

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from speechrepro.core.errors import InputError
 from speechrepro.core.node import sized_as, to_device
 from speechrepro.models.recognizers.arithmetic import Slots
+from speechrepro.models.recognizers.draws import Draws
 from speechrepro.models.recognizers.network import Group, Network
 from speechrepro.models.recognizers.rules import TokenRules
-from speechrepro.models.recognizers.vocabulary import WRITES_ADDED_WORDS
+from speechrepro.models.recognizers.texts import Pick, Text
 
 LONGEST_DRAFT = 5
 MEL_FRAMES_PER_HOUR = 360_000
 # Each step reads 16 GB of keys and values for 64 of large-v3's windows, which should keep a GPU as busy as the host.
 MOST_RECORDINGS = 64
+MOST_INTEGER_ROWS = 30  # more would only take memory
 SHARE_OF_FREE_MEMORY = 0.8
 
 
@@ -46,25 +47,31 @@ class Sizes:
         return LONGEST_DRAFT if self.steps == self.group == 1 else 0
 
     @classmethod
-    def for_gpu(cls, network: Network, free_bytes: float = math.inf) -> Self:
+    def for_gpu(cls, network: Network, free_bytes: float = math.inf, texts: int = 1) -> Self:
         size, steps, windows, hours = network.dimensions, 16, 8, 6
-        number = network.arithmetic.dtype.itemsize
-        cache = 2 * size.n_text_layer * (size.n_audio_ctx + size.n_text_ctx) * size.n_text_state * number
-        scores = (steps + 8) * size.n_vocab * 4  # the draws, and a step's copies of the logits
+        number, places = network.arithmetic.dtype.itemsize, _places(size.n_text_ctx, texts, steps)
+        cache = 2 * size.n_text_layer * (size.n_audio_ctx + places) * size.n_text_state * number
+        scores = texts * (steps + 8) * size.n_vocab * 4  # the draws, and a step's copies of the logits
         encoder = 20 * size.n_audio_ctx * size.n_audio_state * number
         room = SHARE_OF_FREE_MEMORY * free_bytes - hours * MEL_FRAMES_PER_HOUR * size.n_mels * 4
         recordings = int(np.clip((room - windows * encoder) / (cache + scores), 1, MOST_RECORDINGS))
         return cls(recordings, recordings, min(windows, recordings), steps, hours)
 
     @classmethod
-    def for_network(cls, network: Network) -> Self:
+    def for_network(cls, network: Network, texts: int = 1) -> Self:
+        """`texts` is the most that an attempt holds."""
         if sized_as(network.device) == "cpu":
             # Six rows fill a tile of the integer kernels. In floating point, company would change the rounding.
-            return cls(6 if network.arithmetic.name == "int8" else 1)
+            return cls(int(np.clip(MOST_INTEGER_ROWS // texts, 1, 6)) if network.arithmetic.name == "int8" else 1)
         if network.device.type != "cuda":
-            return cls.for_gpu(network)
+            return cls.for_gpu(network, texts=texts)
         torch.cuda.empty_cache()
-        return cls.for_gpu(network, torch.cuda.mem_get_info(network.device)[0])
+        return cls.for_gpu(network, torch.cuda.mem_get_info(network.device)[0], texts)
+
+
+def _places(context: int, texts: int, steps: int) -> int:
+    """Enough for texts that share nothing but their opening, and for a pass that runs on beyond their limit."""
+    return context + (texts - 1) * (context // 2) + texts * steps
 
 
 @dataclass(frozen=True)
@@ -84,61 +91,71 @@ class Heard:
 
 @dataclass(frozen=True)
 class Write:
-    """Carry on from `written`, which is empty at the start of an attempt. Answered by tokens and log probabilities.
+    """Carry on from `texts`, by lane, which are equally long and start empty. Answered by the picks of each step.
 
-    The answer runs on past the end of the text, and past a token that is not the `drafted` one.
+    At temperature 0, several texts are a beam. Only a lone text has tokens `drafted`. The answer runs on past the end
+    of a text, and past a token that is not the drafted one.
     """
 
     opening: list[int]
-    written: list[int]
-    drafted: list[int]
-    temperature: float
-    seed: int
+    texts: Mapping[int, Text] = field(default_factory=lambda: {0: Text([], [], 0.0)})
+    temperature: float = 0
+    seed: int = 0
+    drafted: Sequence[int] = ()
+
+    @property
+    def length(self) -> int:
+        return len(next(iter(self.texts.values())).tokens)
+
+    @property
+    def is_beam(self) -> bool:
+        return len(self.texts) > 1 and not self.temperature
+
+    @property
+    def rows(self) -> int:
+        return len(self.texts) + len(self.drafted)
 
 
-IDLE = Write([0], [], [], 0, 0)
-Picks = list[tuple[int, float]]
+IDLE = Write([0])
+Steps = list[list[Pick]]
 
 
-def checked(logprob: float) -> float:
-    """That of a token that is kept."""
-    if logprob == math.inf:
-        raise InputError(WRITES_ADDED_WORDS)
-    if not math.isfinite(logprob):
-        raise FloatingPointError("Whisper's scores overflowed; decode this checkpoint with `device: cpu`")
-    return logprob
+class _Row(NamedTuple):
+    """A token to read: its slot, its position and itself, and what the draws and the rules need to know."""
+
+    slot: int
+    position: int
+    token: int
+    number: int
+    lane: int
+    state: int
+    latest: int
 
 
-class Draws:
-    """Each slot's random draws for its next few tokens. They follow from its attempt's seed, whatever its company."""
+class _Pass(NamedTuple):
+    """The rows of a pass, as the host lays them out."""
 
-    def __init__(self, sizes: Sizes, rules: TokenRules, device: torch.device) -> None:
-        self.block, self.length, self.vocabulary = sizes.steps, sizes.steps + sizes.draft, rules.vocabulary
-        self.ring = torch.zeros(sizes.recordings, self.length, rules.columns, device=device)
-        self.drawn: dict[int, tuple[torch.Generator | None, int]] = {}
-
-    def prepare(self, slot: int, request: Write) -> None:
-        if not request.written:
-            meta = self.ring.is_meta  # which has no generator
-            self.drawn[slot] = None if meta else torch.Generator(self.ring.device).manual_seed(request.seed), 0
-        generator, count = self.drawn[slot]
-        while count < len(request.written) + len(request.drafted) + self.block:
-            block = self.ring[slot, count % self.length :][: self.block, : self.vocabulary]
-            block.exponential_(generator=generator).log_()
-            count += self.block
-        self.drawn[slot] = generator, count
-
-    def take(self, slots: Tensor, counts: Tensor) -> Tensor:
-        return self.ring.flatten(0, 1).index_select(0, torch.add(counts % self.length, slots, alpha=self.length))
+    rows: list[_Row]
+    places: np.ndarray  # [rows, steps]
+    seen: np.ndarray  # [rows, the cache's places]
+    totals: list[float]
+    temperatures: list[float]
 
 
 class Batch:
-    """Slots must be taken lowest first: one that is idle, in a group that is not, decodes on from its last window."""
+    """Slots must be taken lowest first: one that is idle, in a group that is not, decodes on from its last window.
 
-    def __init__(self, network: Network, sizes: Sizes, suppressed: Sequence[int] = ()) -> None:
+    An attempt holds `beam_size` texts at temperature 0, and otherwise `best_of`.
+    """
+
+    def __init__(
+        self, network: Network, sizes: Sizes, suppressed: Sequence[int] = (), beam_size: int = 1, best_of: int = 1
+    ) -> None:
         self.network, self.sizes, self.device = network, sizes, network.device
         self.rules = TokenRules(network.dimensions.n_vocab, suppressed, self.device)
-        self.cache, self.draws = network.new_cache(sizes.recordings), Draws(sizes, self.rules, self.device)
+        self.places = _places(network.dimensions.n_text_ctx, max(beam_size, best_of), sizes.steps)
+        self.cache = network.new_cache(sizes.recordings, self.places)
+        self.draws = Draws(sizes.recordings, best_of, sizes.steps, sizes.steps + sizes.draft, self.rules)
 
     def listen(self, requests: Mapping[int, Listen]) -> dict[int, Heard]:
         """By slot. The host waits once."""
@@ -155,51 +172,98 @@ class Batch:
         pairs = zip(order, torch.stack([silence, logits[:, languages].argmax(1).float()], 1).tolist(), strict=True)
         return {slot: Heard(no_speech, languages.start + int(language)) for slot, (no_speech, language) in pairs}
 
-    def write(self, requests: Mapping[int, Write]) -> dict[int, Picks]:
-        """By slot. Each gets `steps` tokens, or one more than it drafted. The host waits once."""
+    def write(self, requests: Mapping[int, Write]) -> dict[int, Steps]:
+        """By slot. Each gets `steps` steps, or one more than it drafted. The host waits once."""
         spans: dict[int, list[int]] = {}
         for slot in sorted(requests):
             spans.setdefault(slot // self.sizes.group, []).append(slot)
-        groups, temperatures, places = [], [], {}
-        rows: list[tuple[int, ...]] = []
+        groups, parts, own_rows, count = [], [], {}, 0
         for span in spans.values():
-            slots, first = Slots(range(span[0], span[-1] + 1), self.device), len(rows)
+            slots, width = Slots(range(span[0], span[-1] + 1), self.device), max(requests[slot].rows for slot in span)
             for slot in slots.numbers:
                 request = requests.get(slot, IDLE)
-                places[slot] = range(len(rows), len(rows) + 1 + len(request.drafted))
-                rows += self._rows(slot, request)
-                temperatures += [request.temperature] * len(places[slot])
+                parts.append(self._lay_out(slot, request, width))
+                own_rows[slot], count = range(count, count + request.rows), count + width
                 if request.temperature:
-                    self.draws.prepare(slot, request)
-            groups.append(Group(slots, len(places[span[0]]), 1 + max(row[1] for row in rows[first:])))
-        sampling = to_device(np.array(temperatures, np.float32), self.device) if any(temperatures) else None
-        tokens, logprobs = self._steps(groups, to_device(np.array(rows).T.copy(), self.device), sampling).tolist()
-        return {
-            slot: [(int(tokens[step][row]), logprobs[step][row]) for step in range(len(tokens)) for row in places[slot]]
-            for slot in requests
-        }
+                    if not request.length:
+                        self.draws.restart(slot, request.seed)
+                    self.draws.prepare(slot, request.length + len(request.drafted))
+            ends = (
+                max(part.places.max(), np.flatnonzero(part.seen.any(0)).max(initial=0)) for part in parts[-len(slots) :]
+            )
+            groups.append(Group(slots, width, 1 + int(max(ends))))
+        whole = _Pass(*map(np.concatenate, zip(*parts, strict=True)))
+        beams = np.array([own_rows[slot] for slot, request in requests.items() if request.is_beam])
+        picked, places = self._steps(groups, whole, beams).tolist(), whole.places.T.tolist()
+        return {slot: self._answer(request, own_rows[slot], picked, places) for slot, request in requests.items()}
 
-    def _rows(self, slot: int, request: Write) -> list[tuple[int, ...]]:
-        """For the last token and each drafted one: its slot, position and number, and what the rules need to know."""
-        text, latest = [*request.written, *request.drafted], max(request.written, default=0)
-        rows: list[tuple[int, ...]] = []
-        for count in range(len(request.written), len(text) + 1):
-            last = text[max(0, count - 2) : count]
-            position, token = len(request.opening) + count - 1, (last or request.opening)[-1]
-            rows.append((slot, position, token, count, self.rules.state(last), latest))
-        return rows
+    def _lay_out(self, slot: int, request: Write, width: int) -> _Pass:
+        """A row for each text's last token and each drafted one, and then copies of those up to `width`."""
+        shared, rows, totals = len(request.opening) - 1, [], []
+        seen = np.zeros((width, self.places), bool)
+        seen[:, :shared] = True
+        for lane, text in request.texts.items():
+            tokens, latest = [*text.tokens, *request.drafted], max(text.tokens, default=0)
+            for count in range(len(text.tokens), len(tokens) + 1):
+                last = tokens[max(0, count - 2) : count]
+                seen[len(rows), text.places] = True
+                token, state = (last or request.opening)[-1], self.rules.state(last)
+                rows.append(_Row(slot, shared + count, token, count, lane % self.draws.lanes, state, latest))
+                totals.append(text.logprob)
+        # The places of texts that a beam has given up are taken again, so attention reads little more than one text.
+        places = np.flatnonzero(~seen.any(0))[: self.sizes.steps * width].reshape(-1, width).T
+        for number in range(len(request.drafted)):
+            seen[number + 1 :, places[number]] = True
+        spare = width - len(rows)
+        return _Pass(rows + rows[:1] * spare, places, seen, totals + [0] * spare, [request.temperature] * width)
 
-    def _steps(self, groups: Sequence[Group], rows: Tensor, temperatures: Tensor | None) -> Tensor:
-        """[the tokens and then their log probabilities, steps, rows]. Nothing here is read by the host."""
-        slots, positions, tokens, counts, states, latest = rows
+    def _answer(self, request: Write, rows: range, picked: list[list[list[float]]], places: list[list[int]]) -> Steps:
+        lanes, steps = dict(zip(rows, [*request.texts, *[0] * len(request.drafted)], strict=True)), []
+        for tokens, logprobs, sources, endings, place in zip(*picked, places, strict=True):
+            picks = []
+            for row, lane in lanes.items():
+                source = int(sources[row]) if request.is_beam else row
+                picks.append(Pick(lanes[source], lane, int(tokens[row]), logprobs[row], place[source]))
+                if request.is_beam and endings[row] > -math.inf:
+                    picks.append(Pick(lane, lane, self.rules.end, endings[row], place[row]))
+            steps += [[pick] for pick in picks] if request.drafted else [picks]
+        return steps
+
+    def _steps(self, groups: Sequence[Group], whole: _Pass, beams: np.ndarray) -> Tensor:
+        """[4, steps, rows]: the tokens, their log probabilities, the rows that they follow, and a beam's endings.
+
+        An ending is the log probability that a row's text ends instead, or -inf if that is too low for the beam.
+        `beams` has the rows of each. Nothing here is read by the host.
+        """
+
+        def sent(values: Any, dtype: type = np.int64) -> Tensor:
+            return to_device(np.ascontiguousarray(values, dtype), self.device)
+
+        slots, positions, tokens, counts, lanes, states, latest = sent(np.transpose(whole.rows))
+        seen = sent(np.where(whole.seen, 0, -np.inf), np.float32).to(self.network.arithmetic.dtype)
+        temperatures = sent(whole.temperatures, np.float32)[:, None] if any(whole.temperatures) else None
+        own = sources = torch.arange(len(tokens), device=self.device)
+        never = endings = torch.full(own.shape, -torch.inf, device=self.device)
+        if len(beams):
+            rows = sent(beams)
+            totals = sent(np.take(whole.totals, beams), np.float32)
         last_position, picks = self.network.dimensions.n_text_ctx - 1, []
-        for step in range(self.sizes.steps):
+        for step, places in enumerate(sent(whole.places.T)):
             if step:
+                if len(beams):
+                    seen, states, latest = seen[sources], states[sources], latest[sources]
                 positions, counts = (positions + 1).clamp_(max=last_position), counts + 1
                 states, latest = self.rules.follow(states, tokens), torch.maximum(latest, tokens)
-                groups = [Group(group.slots, group.width, group.end + 1) for group in groups]
-            logits = self.network.logits(self.network.decode(self.cache, groups, slots, positions, tokens))
-            noise = None if temperatures is None else self.draws.take(slots, counts).mul_(temperatures[:, None])
-            tokens, logprobs = self.rules.choose(logits, states, latest, noise)
-            picks.append((tokens, logprobs))
+            paths = places, seen.scatter_(1, places[:, None], 0)
+            logits = self.network.logits(self.network.decode(self.cache, groups, slots, positions, tokens, paths))
+            noise = None if temperatures is None else self.draws.take(slots, counts, lanes).mul_(temperatures)
+            tokens, scores = self.rules.choose(logits, states, latest, noise)
+            if len(beams):
+                parents, tokens[rows], ends = self.rules.extend_beams(scores[rows], totals)
+                sources = own.index_put((rows,), rows.gather(1, parents))
+                endings = never.index_put((rows,), torch.where(ends, scores[:, self.rules.end][rows], -torch.inf))
+            logprobs = scores[sources, tokens]
+            if len(beams):
+                totals = totals.gather(1, parents) + logprobs[rows]
+            picks.append((tokens, logprobs, sources, endings))
         return torch.stack([torch.stack(each).float() for each in zip(*picks, strict=True)])

@@ -34,7 +34,8 @@ class _Recording:
 
 class FastWhisper:
     def __init__(self, network: Network, options: DecodingOptions, sizes: Sizes | None = None) -> None:
-        self.network, self.options, self.sizes = network, options, sizes or Sizes.for_network(network)
+        self.network, self.options, self.widths = network, options, (options.width(0), options.width(1))
+        self.sizes = sizes or Sizes.for_network(network, max(self.widths))
         self.arithmetic = network.arithmetic.name
 
     def _search(self, key: str, wave: np.ndarray, language: str | None) -> Requests[Transcript]:
@@ -48,7 +49,7 @@ class FastWhisper:
     ) -> Iterator[tuple[str, Transcript]]:
         """A recording that ends gives its slot to the next."""
         suppressed = load_tokenizer(self.network.dimensions.n_vocab).non_speech_tokens
-        batch, sizes, waiting = Batch(self.network, self.sizes, suppressed), self.sizes, iter(recordings)
+        batch, sizes, waiting = Batch(self.network, self.sizes, suppressed, *self.widths), self.sizes, iter(recordings)
         active: dict[int, _Recording] = {}
 
         def resume(answers: Mapping[int, Any]) -> Iterator[tuple[str, Transcript]]:

@@ -18,15 +18,19 @@ from speechrepro.models.recognizers.checkpoint import EMBEDDING, Dimensions
 
 @dataclass(frozen=True)
 class Cache:
-    """For each decoder block, the keys and values of each slot's window of audio, and of its text."""
+    """For each decoder block, the keys and values of each slot's window of audio, and of its texts.
+
+    A slot's texts share its places, and a mask tells each which are its own. So what they have in common is held once,
+    and nothing is copied when a beam changes its mind. With one text, a token's place is its position.
+    """
 
     audio: list[KeyValues]
-    text: Tensor  # [block, slot, the keys' heads and then the values', position, 64]
+    text: Tensor  # [block, slot, the keys' heads and then the values', place, 64]
 
 
 @dataclass(frozen=True)
 class Group:
-    """Slots that attend in one call. Each has `width` rows in the pass, at positions before `end`."""
+    """Slots that attend in one call. Each has `width` rows in the pass, which see places before `end`."""
 
     slots: Slots
     width: int
@@ -86,10 +90,10 @@ class Network:
         self.output = arithmetic.linear(output, output.new_zeros(len(output)), last_norm)
         self.causal = self.embedding.new_full((dimensions.n_text_ctx,) * 2, -torch.inf).triu(1)
 
-    def new_cache(self, slots: int) -> Cache:
-        heads, context = self.dimensions.n_text_head, self.dimensions.n_text_ctx
+    def new_cache(self, slots: int, places: int | None = None) -> Cache:
+        heads, places = self.dimensions.n_text_head, places or self.dimensions.n_text_ctx
         audio = [self.arithmetic.key_values(slots, heads) for _ in self.decoder]
-        return Cache(audio, self.embedding.new_empty(len(self.decoder), slots, 2 * heads, context, HEAD_WIDTH))
+        return Cache(audio, self.embedding.new_empty(len(self.decoder), slots, 2 * heads, places, HEAD_WIDTH))
 
     def encode(self, cache: Cache, slots: Slots, mels: Tensor) -> Tensor:
         """Give each slot a window, from [slots, bands, frames], and no text. Returns the last block's rows."""
@@ -109,21 +113,31 @@ class Network:
         cache.text.index_fill_(1, to_device(np.array(slots.numbers), self.device), 0)  # a mask does not hide a NaN
         return x
 
-    def decode(self, cache: Cache, groups: Sequence[Group], slots: Tensor, positions: Tensor, tokens: Tensor) -> Tensor:
-        """Read a token in each row, in place of what stood at its position. Returns the last block's rows.
+    def decode(
+        self,
+        cache: Cache,
+        groups: Sequence[Group],
+        slots: Tensor,
+        positions: Tensor,
+        tokens: Tensor,
+        paths: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        """Read a token in each row, over what stood at its place. Returns the last block's rows.
 
         The rows come group after group, and in a group slot after slot. All share the linear layers, so the weights
-        are read once.
+        are read once. `paths` has each row's place, and its mask, which is 0 at the places that it sees and else -inf.
+        Without them a slot has one text.
         """
+        places, seen = paths or (positions, self.causal[positions])
         heads, counts = self.dimensions.n_text_head, [len(group.slots) * group.width for group in groups]
         x = self.embedding[tokens] + self.text_positions[positions]
         masks = [
             mask.view(len(group.slots), 1, group.width, -1)[..., : group.end]
-            for group, mask in zip(groups, self.causal[positions].split_with_sizes(counts), strict=True)
+            for group, mask in zip(groups, seen.split_with_sizes(counts), strict=True)
         ]
         for block, audio, text in zip(self.decoder, cache.audio, cache.text, strict=True):
             qkv = block.qkv(x)
-            text[slots, :, positions] = qkv.view(len(x), -1, HEAD_WIDTH)[:, heads:]
+            text[slots, :, places] = qkv.view(len(x), -1, HEAD_WIDTH)[:, heads:]
             parts = zip(groups, qkv.split_with_sizes(counts), masks, strict=True)
             x += block.out(_joined([attention(rows, text[g.slots.index, :, : g.end], mask) for g, rows, mask in parts]))
             queries = zip(groups, block.cross_query(x).split_with_sizes(counts), strict=True)

@@ -14,9 +14,10 @@ from speechrepro.models.layouts import whisper_layout
 from speechrepro.models.model import guess_settings
 from speechrepro.models.recognizers import FIXED, HEAD_WIDTH, PARTS
 from speechrepro.models.recognizers.arithmetic import Arithmetic, fastest_arithmetic
-from speechrepro.models.recognizers.batch import Batch, Listen, Picks, Sizes, Write
+from speechrepro.models.recognizers.batch import Batch, Listen, Sizes, Write
 from speechrepro.models.recognizers.checkpoint import Dimensions, dimensions_of, renamed
 from speechrepro.models.recognizers.network import Network
+from speechrepro.models.recognizers.texts import Texts
 from speechrepro.models.recognizers.vocabulary import LARGE_V3_BANDS, WITH_CANTONESE
 
 
@@ -49,7 +50,7 @@ def random_network(name: str, device: torch.device, arithmetic: Arithmetic | Non
 
 
 @torch.inference_mode()
-def decode_noise(network: Network, recordings: int, tokens: int) -> list[Picks]:
+def decode_noise(network: Network, recordings: int, tokens: int) -> list[list[tuple[int, float]]]:
     """Encode a window of noise for each recording, all in one pass, and pick `tokens` tokens for each, greedily.
 
     It takes the device's own sizes, and returns once the device is done. With no tokens it only encodes.
@@ -58,9 +59,11 @@ def decode_noise(network: Network, recordings: int, tokens: int) -> list[Picks]:
     batch, opening = Batch(network, sizes), [0, 1, 2]
     noise = np.random.default_rng(0).random((recordings, size.n_mels, 2 * size.n_audio_ctx), np.float32)
     batch.listen({slot: Listen(mel, opening, 0) for slot, mel in enumerate(to_device(noise, network.device))})
-    picks: list[Picks] = [[] for _ in range(recordings)]
+    picks: list[list[tuple[int, float]]] = [[] for _ in range(recordings)]
+    texts = [Texts(1, is_beam=False, end=-1) for _ in range(recordings)]  # which never end
     while len(picks[0]) < tokens:
-        writes = {slot: Write(opening, [token for token, _ in each], [], 0, 0) for slot, each in enumerate(picks)}
-        for slot, more in batch.write(writes).items():
-            picks[slot] += more
+        for slot, steps in batch.write({slot: Write(opening, each.live) for slot, each in enumerate(texts)}).items():
+            for (pick,) in steps:
+                texts[slot].advance([pick._replace(logprob=0)])  # the caller judges a score that is not finite
+                picks[slot].append((pick.token, pick.logprob))
     return [each[:tokens] for each in picks]

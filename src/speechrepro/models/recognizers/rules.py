@@ -29,6 +29,7 @@ class TokenRules:
         end, self.first_time = TEXT_TOKENS + (vocabulary != ENGLISH_ONLY), vocabulary - FROM_NO_TIMESTAMPS + 1
         controls = range(self.first_time - CONTROLS, self.first_time)
         self.languages, self.no_speech = slice(end + 2, controls[0]), controls[-2]
+        self.end = end
         masks = np.zeros((FIRST + 1, self.columns), np.float32)
         masks[:, [*suppressed, end + 1, *controls]] = -np.inf
         masks[:, vocabulary:] = masks[OPENED, self.first_time :] = -np.inf
@@ -54,17 +55,37 @@ class TokenRules:
         return scores
 
     def choose(self, logits: Tensor, states: Tensor, latest: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each row's token and its log probability, which is +inf where an added word leads, and NaN after overflow.
+        """Each row's token, and the log probabilities of all: +inf where an added word leads, and NaN after overflow.
 
         `noise` is the temperature times the log of exponential draws. Taking it from the scores and picking the
         highest is sampling, by the very draws that torch.multinomial would make.
         """
         scores = self.allowed(logits, states, latest)
         tokens = _argmax(scores if noise is None else scores - noise)
-        logprobs = functional.log_softmax(scores, 1).gather(1, tokens[:, None])[:, 0]
+        logprobs = functional.log_softmax(scores, 1)
         if logits.shape[1] > self.vocabulary:
-            logprobs.masked_fill_(logits.argmax(1) >= self.vocabulary, torch.inf)
+            logprobs.masked_fill_(logits.argmax(1, keepdim=True) >= self.vocabulary, torch.inf)
         return tokens.clamp_(max=self.vocabulary - 1), logprobs
+
+    def extend_beams(self, logprobs: Tensor, totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From [beams, lanes, `columns`], which is overwritten, and each text's log probability so far.
+
+        Returns the lane and the token of each beam's likeliest ways to go on, and whether each lane's text would be
+        likelier to end than the last of those.
+        """
+        lanes, ended = totals.shape[1], totals + logprobs[:, :, self.end]
+        logprobs[:, :, self.end].fill_(-torch.inf)
+        best, choices = _topk(logprobs.add_(totals[:, :, None]).flatten(1), lanes)
+        tokens = (choices % self.columns).clamp_(max=self.vocabulary - 1)
+        return choices // self.columns, tokens, ended > best[:, -1:]
+
+
+def _topk(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The highest lie in the blocks whose own highest are highest, so only those are sorted."""
+    blocks = scores.view(len(scores), -1, BLOCK)
+    best = blocks.amax(2).topk(count).indices
+    values, inside = blocks.gather(1, best[:, :, None].expand(-1, -1, BLOCK)).flatten(1).topk(count)
+    return values, torch.add(inside % BLOCK, best.gather(1, inside // BLOCK), alpha=BLOCK)
 
 
 def _argmax(scores: Tensor) -> Tensor:

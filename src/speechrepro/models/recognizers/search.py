@@ -13,8 +13,9 @@ from whisper.audio import FRAMES_PER_SECOND, N_FRAMES, pad_or_trim
 from whisper.utils import compression_ratio
 
 from speechrepro.models.recognizers import DecodingOptions, Transcript, segments_within
-from speechrepro.models.recognizers.batch import Listen, Write, checked
+from speechrepro.models.recognizers.batch import Listen, Write
 from speechrepro.models.recognizers.checkpoint import Dimensions
+from speechrepro.models.recognizers.texts import Text, Texts
 from speechrepro.models.recognizers.tokenizer import load_tokenizer
 from speechrepro.models.recognizers.vocabulary import ENGLISH_ONLY
 
@@ -35,8 +36,8 @@ class Drafter:
     def _context(self, tokens: list[int]) -> tuple[int, ...]:
         return tuple(min(token, self.end) for token in tokens[-2:])  # all timestamps look alike
 
-    def learn(self, written: list[int], token: int) -> None:
-        self.follows[self._context(written)] = token
+    def learn(self, written: list[int]) -> None:
+        self.follows[self._context(written[-3:-1])] = written[-1]
 
     def draft(self, written: list[int], room: int) -> list[int]:
         drafted: list[int] = []
@@ -66,8 +67,8 @@ class Search:
         if self.options.language is None and self.vocabulary != ENGLISH_ONLY:
             yield from self._detect_language(mel[:, :N_FRAMES])
         frames, seek, prompt_start = mel.shape[1] - N_FRAMES, 0, 0
-        opening = self.options.initial_prompt
-        written: list[int] = [] if opening is None else self.tokenizer.encode(f" {opening.strip()}")
+        prompt = self.options.initial_prompt
+        written: list[int] = [] if prompt is None else self.tokenizer.encode(f" {prompt.strip()}")
         text_start, spans = len(written), []
         while seek < frames:
             size = min(N_FRAMES, frames - seek)
@@ -112,29 +113,29 @@ class Search:
         return attempt
 
     def _attempt(self, opening: list[int], temperature: float, can_retry: bool) -> Requests[Attempt]:
-        seed, total = next(self.seeds), 0.0
+        seed, width = next(self.seeds), self.options.width(temperature)
         limit = min(self.context // 2, self.context + 1 - len(opening))
-        tokens: list[int] = []
+        texts = Texts(width, not temperature, self.tokenizer.eot)
         while True:
-            drafted = self.drafter.draft(tokens, room=min(self.longest_draft, limit - len(tokens) - 1))
-            picks = yield Write(opening, tokens, drafted, temperature, seed)
-            for (token, logprob), expected in zip_longest(picks[: limit - len(tokens)], drafted):
-                total += checked(logprob)
-                if token == self.tokenizer.eot:
+            room = min(self.longest_draft, limit - texts.length - 1)
+            drafted = self.drafter.draft(texts.live[0].tokens, room) if width == 1 else []
+            steps = yield Write(opening, texts.live, temperature, seed, drafted)
+            for picks, expected in zip_longest(steps[: limit - texts.length], drafted):
+                texts.advance(picks)
+                if texts.is_over:
                     break
-                self.drafter.learn(tokens, token)
-                tokens.append(token)
-                if expected not in (token, None):
+                if width == 1:
+                    self.drafter.learn(texts.live[0].tokens)
+                if expected not in (picks[0].token, None):
                     break  # the remaining picks follow from a wrong draft
-            mean_logprob = total / (len(tokens) + 1)
-            # Only a confident loop is dropped: a doubtful one may yet be judged silence.
-            can_drop = can_retry and mean_logprob > self.options.logprob_threshold
-            if (
-                token == self.tokenizer.eot
-                or len(tokens) == limit
-                or (can_drop and self._repetition(tokens) > HOPELESS)
-            ):
-                return Attempt(tokens, temperature, mean_logprob)
+            is_lost = can_retry and all(map(self._is_hopeless, [*texts.ended, *texts.live.values()]))
+            if texts.is_over or texts.length == limit or is_lost:
+                best = texts.best()
+                return Attempt(best.tokens, temperature, best.mean_logprob)
+
+    def _is_hopeless(self, text: Text) -> bool:
+        """Only a confident loop is dropped: a doubtful one may yet be judged silence."""
+        return text.mean_logprob > self.options.logprob_threshold and self._repetition(text.tokens) > HOPELESS
 
     def _repetition(self, tokens: list[int]) -> float:
         """The text's compression ratio over the highest that is allowed."""
