@@ -163,9 +163,9 @@ def test_a_pickled_model_is_refused_and_not_run(inputs, tmp_path):
 
 
 def test_models_of_other_families_are_refused(inputs, tmp_path):
-    save(tmp_path / "ctc", "Wav2Vec2ForCTC")
-    with pytest.raises(InputError, match="a wav2vec2 model, and only Whisper transcribes"):
-        find_recognizer(str(tmp_path / "ctc"), inputs)
+    save(tmp_path / "bare", "Wav2Vec2Model")
+    with pytest.raises(InputError, match="wav2vec2 model is not a recogniser"):
+        find_recognizer(str(tmp_path / "bare"), inputs)
     save(text := tmp_path / "text", "BertModel")
     for config in (transformers.T5Config(), transformers.BartConfig(), transformers.Wav2Vec2BertConfig()):
         config.save_pretrained(text)

@@ -84,7 +84,7 @@ def test_a_downloaded_model_is_read_and_checked_like_a_folder(inputs):
         load_encoder(model, CPU, last_layer=-4)
     with pytest.raises(InputError, match="reads speech, and not text"):
         find_encoder(name, inputs, reads="text")
-    with pytest.raises(InputError, match="needs a Whisper"):
+    with pytest.raises(InputError, match="not a recogniser"):
         find_recognizer(name, inputs)
 
 

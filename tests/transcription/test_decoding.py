@@ -239,7 +239,7 @@ def test_a_folder_is_sized_by_its_config_and_an_unknown_hub_name_as_the_largest(
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model_type": "wavlm"}, "needs a Whisper config"),
+        ({"model_type": "wavlm"}, "not a recogniser"),
         ({"vocab_size": 51864}, "English-only"),
         ({"vocab_size": 51000}, "51,000 tokens"),
         ({"decoder_attention_heads": 8}, "heads"),

@@ -22,7 +22,7 @@ import numpy as np
 
 from speechrepro.core.audio import SAMPLE_RATE
 from speechrepro.core.errors import InputError
-from speechrepro.core.inputs import Inputs
+from speechrepro.core.inputs import Input, Inputs
 from speechrepro.core.node import sized_as
 from speechrepro.core.registry import Registry
 from speechrepro.core.seeds import seed_from
@@ -37,6 +37,7 @@ from speechrepro.models.model import (
     needing_settings,
     read_settings,
 )
+from speechrepro.models.recognizers.families import GENERATING, check_recognizer, kind_of
 from speechrepro.models.recognizers.vocabulary import ENGLISH_ONLY, WITH_CANTONESE, own_vocabulary
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ RECOGNIZERS = Registry(
     {
         "openai": "speechrepro.models.recognizers.openai_whisper:OpenAIWhisper",
         "fast": "speechrepro.models.recognizers.fast_whisper:load",
+        "ctc": "speechrepro.models.recognizers.ctc:CTCRecognizer",
+        "seq2seq": "speechrepro.models.recognizers.seq2seq:Seq2SeqRecognizer",
     },
 )
 WHISPER_ENGINES, DEFAULT_ENGINE = ("openai", "fast"), "fast"
@@ -154,8 +157,31 @@ def float_type(device: torch.device) -> str:
 
 def find_recognizer(name: str, inputs: Inputs, engine: str = DEFAULT_ENGINE, language: str | None = None) -> Model:
     """The model in a folder or on the hub, if it can transcribe `language`. `engine` is one of WHISPER_ENGINES."""
-    code, (files, base) = RECOGNIZERS.code(engine), find_folders(name, inputs)
-    options = {}
+    files, base = find_folders(name, inputs)
+    config = read_settings(base.path) if base.present and (base.path / "config.json").exists() else {}
+    if not config or config.get("model_type") == "whisper":
+        return _find_whisper(name, files, base, engine, language)
+    if (kind := kind_of(config)) is None:
+        raise InputError(
+            f"{base.path}: this {config.get('model_type')} model is not a recogniser that can be run here. Those are "
+            f"Whisper, models saved with a CTC head, and {', '.join(GENERATING)}"
+        )
+    with needing_settings(base.path):
+        parameters = check_recognizer(files.path, base.path, config, language)
+    rate = WHISPER_FRAMES_PER_SECOND  # as wav2vec 2.0's, and no family has many more
+    return Model(
+        files,
+        kind,
+        name=name,
+        code=(RECOGNIZERS.code(kind),),
+        parameters=parameters,
+        flops_per_second=2 * rate * parameters,
+    )
+
+
+def _find_whisper(name: str, files: Input, base: Input, engine: str, language: str | None) -> Model:
+    """A hub model that is not downloaded is taken for one, until its config.json is there."""
+    code, options = RECOGNIZERS.code(engine), {}
     if base.present:
         with needing_settings(base.path):
             config, vocabulary = read_whisper_settings(files.path, base.path, language)
@@ -190,9 +216,8 @@ def find_recognizer(name: str, inputs: Inputs, engine: str = DEFAULT_ENGINE, lan
 def read_whisper_settings(folder: Path, base: Path, language: str | None) -> tuple[dict[str, Any], int]:
     """The config.json of a Whisper that can transcribe `language`, and how many of its tokens are Whisper's own."""
     config = read_settings(base) if (base / "config.json").exists() else {}
-    if (model_type := config.get("model_type")) != "whisper":
-        hint = f"; this is a {model_type} model, and only Whisper transcribes" if model_type else ""
-        raise InputError(f"{base}: needs a Whisper config.json, as save_pretrained() writes{hint}")
+    if config.get("model_type") != "whisper":
+        raise InputError(f"{base}: needs a recogniser's config.json, as save_pretrained() writes")
     for key, value in FIXED.items():
         if config.get(key, value) != value:
             raise InputError(f"{base}: {key} is {config[key]}, and only {value} is supported")

@@ -135,11 +135,11 @@ class _Row(NamedTuple):
 class _Pass(NamedTuple):
     """The rows of a pass, as the host lays them out."""
 
-    rows: list[_Row]
+    rows: np.ndarray  # a _Row each
     places: np.ndarray  # [rows, steps]
     seen: np.ndarray  # [rows, the cache's places]
-    totals: list[float]
-    temperatures: list[float]
+    totals: np.ndarray  # the log probability of each row's text
+    temperatures: np.ndarray
 
 
 class Batch:
@@ -199,23 +199,23 @@ class Batch:
 
     def _lay_out(self, slot: int, request: Write, width: int) -> _Pass:
         """A row for each text's last token and each drafted one, and then copies of those up to `width`."""
-        shared, rows, totals = len(request.opening) - 1, [], []
+        rows: list[_Row] = []
+        shared, totals = len(request.opening) - 1, np.zeros(width)
         seen = np.zeros((width, self.places), bool)
         seen[:, :shared] = True
         for lane, text in request.texts.items():
             tokens, latest = [*text.tokens, *request.drafted], max(text.tokens, default=0)
             for count in range(len(text.tokens), len(tokens) + 1):
                 last = tokens[max(0, count - 2) : count]
-                seen[len(rows), text.places] = True
+                seen[len(rows), text.places], totals[len(rows)] = True, text.logprob
                 token, state = (last or request.opening)[-1], self.rules.state(last)
                 rows.append(_Row(slot, shared + count, token, count, lane % self.draws.lanes, state, latest))
-                totals.append(text.logprob)
         # The places of texts that a beam has given up are taken again, so attention reads little more than one text.
         places = np.flatnonzero(~seen.any(0))[: self.sizes.steps * width].reshape(-1, width).T
         for number in range(len(request.drafted)):
             seen[number + 1 :, places[number]] = True
-        spare = width - len(rows)
-        return _Pass(rows + rows[:1] * spare, places, seen, totals + [0] * spare, [request.temperature] * width)
+        rows += rows[:1] * (width - len(rows))
+        return _Pass(np.array(rows), places, seen, totals, np.full(width, request.temperature))
 
     def _answer(self, request: Write, rows: range, picked: list[list[list[float]]], places: list[list[int]]) -> Steps:
         lanes, steps = dict(zip(rows, [*request.texts, *[0] * len(request.drafted)], strict=True)), []
@@ -239,14 +239,14 @@ class Batch:
         def sent(values: Any, dtype: type = np.int64) -> Tensor:
             return to_device(np.ascontiguousarray(values, dtype), self.device)
 
-        slots, positions, tokens, counts, lanes, states, latest = sent(np.transpose(whole.rows))
+        slots, positions, tokens, counts, lanes, states, latest = sent(whole.rows.T)
         seen = sent(np.where(whole.seen, 0, -np.inf), np.float32).to(self.network.arithmetic.dtype)
-        temperatures = sent(whole.temperatures, np.float32)[:, None] if any(whole.temperatures) else None
+        temperatures = sent(whole.temperatures, np.float32)[:, None] if whole.temperatures.any() else None
         own = sources = torch.arange(len(tokens), device=self.device)
         never = endings = torch.full(own.shape, -torch.inf, device=self.device)
         if len(beams):
             rows = sent(beams)
-            totals = sent(np.take(whole.totals, beams), np.float32)
+            totals = sent(whole.totals[beams], np.float32)
         last_position, picks = self.network.dimensions.n_text_ctx - 1, []
         for step, places in enumerate(sent(whole.places.T)):
             if step:
