@@ -75,6 +75,11 @@ def misheard(song, random):
     return " ".join(np.where(random.random(len(words)) < 0.3 + 0.3 * song.quejios, random.permutation(words), words))
 
 
+def in_segments(text):
+    words = text.split()
+    return [(start, start + 9, " ".join(words[start : start + 10])) for start in range(0, len(words), 10)]
+
+
 def report(folder):
     records = {
         "transcription_provenance": pd.DataFrame({"item": ["synthetic"], "value": ["true"]}),
@@ -97,10 +102,13 @@ def main():
         folder = Path(scratch)
         songs = write_sheet(folder, arguments.songs, random)
         heard = {str(n): [misheard(song, random) for song in songs.itertuples()] for n in range(arguments.models)}
+        timed = {model: list(map(in_segments, texts)) for model, texts in heard.items()}
         start = time.process_time()
         sheet = read_sheet(folder / "sheet.csv", FileCache(folder))
         read = time.process_time()
-        transcripts = pd.concat(sheet.songs.assign(model=m, condition="original", hypothesis=heard[m]) for m in heard)
+        transcripts = pd.concat(
+            sheet.songs.assign(model=m, condition="original", hypothesis=heard[m], segments=timed[m]) for m in heard
+        )
         spellings = read_spellings(SHIPPED_SPELLINGS, "es")
         for name, table in analyse(
             sheet, transcripts, {"original": ""}, "es", spellings, frozenset(WORDS[:9]), 2000

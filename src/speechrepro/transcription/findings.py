@@ -46,12 +46,14 @@ def findings(results: Results) -> list[str]:
     if wers.empty:
         return ["The sheet has no lyrics, so there is no error rate."]
     wers = wers.sort_values(kind="stable")
-    sentences = [_best_model(results, wers)]
+    sentences, effects = [_best_model(results, wers)], results["transcription_effects"]
     if "transcription_errors" in results:
         sentences += _costliest(read_errors(results), wers)
     sentences += _vocals(rates)
     sentences += _sweep(rates, wers.index)
-    return [*sentences, _features(results["transcription_effects"], int(rates["recordings"].max()))]
+    place = 1 if len(with_evidence(effects)) else len(sentences)  # a finding leads, and its lack ends
+    sentences.insert(place, _features(effects, int(rates["recordings"].max())))
+    return sentences
 
 
 def read_errors(results: Results) -> pd.DataFrame:
@@ -67,8 +69,11 @@ def _best_model(results: Results, wers: pd.Series) -> str:
     if len(wers) == 1:
         return f"{best} has a WER of {number(wers[best])}%."
     sentence = f"{best} has the lowest WER, {number(wers[best])}%."
-    if "transcription_pairs" not in results or is_failed(pairs := read_pairs(results)).any():
+    if is_failed(results["transcription"]).any():
+        return f"Of the models that finished, {sentence}"
+    if "transcription_pairs" not in results:
         return sentence
+    pairs = read_pairs(results)
     pairs = pairs[(pairs["model"] == best) | (pairs["other"] == best)]
     others, is_clear = pairs["other"].where(pairs["model"] == best, pairs["model"]), pairs["p_adjusted"] <= LEVEL
     if is_clear.any():
@@ -92,7 +97,7 @@ def _costliest(errors: pd.DataFrame, wers: pd.Series) -> Iterator[str]:
         name, cure = KINDS[str(kind)]
         shares = [f"{row.model} ({number(row.points)} of its {number(row.wer)} points)" for row in rows.itertuples()]
         subject = lead + name if lead and rows["model"].isin(rest["model"]).any() else name.capitalize()
-        verb = "cost more than any one of those" if kind == OTHER and groups else "cost most"
+        verb = "cost more than any known cause" if kind == OTHER and groups else "cost most"
         yield f"{subject} {verb} for {a_few(shares)}. Try {cure}."
 
 
@@ -143,7 +148,7 @@ def _features(effects: pd.DataFrame, recordings: int) -> str:
     found = with_evidence(effects).sort_values("effect", key=abs, ascending=False).drop_duplicates("feature")
     if len(found):
         shown = [f"{row.note} ({row.model})" for row in found.head(MOST_FEATURES_NAMED).itertuples()]
-        return f"Among the sheet's features, by more than chance: {'; '.join(shown)}."
+        return f"The sheet's features show more than chance would: {'; '.join(shown)}."
     if len(tested):
         return (
             f"No feature of the sheet shows evidence of an effect over {recordings} recordings. A small one may still "

@@ -41,6 +41,7 @@ NUMERAL = regex.compile(
     (?(before)(?P<scale>\ (?:thousand|mil|(?:[mb]|tr)il+[ij]?[oóah]\w*)\b)?|(?:\s?(?P<after>[{_MONEY}{_UNITS}]))?)""",
     regex.VERBOSE,
 )
+SIGN_OF_A_NUMERAL = regex.compile(r"[\d&]")  # far quicker to look for, and most lyrics have none
 MOST_DIGITS, LONGEST_NUMBER_WORDS = 15, 16
 BROKEN_LANGUAGES = ("am",)  # num2words fails on 1999 in Amharic, and never returns on larger numbers
 PARSED_LANGUAGES = ("da", "de", "en", "es", "fr", "it", "nl", "pt")  # text2num's

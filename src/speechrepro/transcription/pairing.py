@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from speechrepro.transcription.numerals import NUMERAL, Spoken, readings, spoken_numbers
+from speechrepro.transcription.numerals import NUMERAL, SIGN_OF_A_NUMERAL, Spoken, readings, spoken_numbers
 from speechrepro.transcription.text import UNSPACED_LANGUAGES, clean, is_by_character, split_words
 
 Words = tuple[str, ...]
@@ -43,7 +43,9 @@ def normalise_pair(lyrics: str, transcript: str, language: str, detected: str | 
     by_character = is_by_character(lyrics) or language in UNSPACED_LANGUAGES
 
     def read(text: str, other: str, *languages: str) -> tuple[list[str], list[Numeral]]:
-        words = split_words(other) if NUMERAL.search(text) else []
+        if not SIGN_OF_A_NUMERAL.search(text):
+            return split_words(text, by_character), []
+        words = split_words(other)
         return _read(text, {each: spoken_numbers(words, each) for each in dict.fromkeys(languages)}, by_character)
 
     sung, in_lyrics = read(lyrics, transcript, language, detected)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jiwer
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from speechrepro.transcription.text import Spellings, as_written, is_by_character, listed_spans
 
@@ -26,8 +27,7 @@ def compare(
     """The counts and the word alignment of two normalised texts."""
     words = jiwer.process_words(reference, hypothesis)
     written = (as_written(reference), as_written(hypothesis)) if is_by_character(reference) else (reference, hypothesis)
-    characters = jiwer.process_characters(*written)
-    lenient = jiwer.process_words(spellings.lenient(reference), spellings.lenient(hypothesis))
+    lenient = spellings.lenient(reference).split(), spellings.lenient(hypothesis).split()
     chunks = list(_chunks(words))
     is_hit = [chunk.operation == "hit" for chunk in chunks for _ in chunk.reference]
     culture = [all(is_hit[place] for place in span) for span in listed_spans(reference.split(), listed)]
@@ -38,9 +38,9 @@ def compare(
         "deletions": words.deletions,
         "insertions": words.insertions,
         "characters": len(written[0]),
-        "character_errors": characters.substitutions + characters.deletions + characters.insertions,
-        "lenient_words": lenient.hits + lenient.substitutions + lenient.deletions,
-        "lenient_errors": lenient.substitutions + lenient.deletions + lenient.insertions,
+        "character_errors": Levenshtein.distance(*written),  # jiwer's own count, without its alignment
+        "lenient_words": len(lenient[0]),
+        "lenient_errors": Levenshtein.distance(*lenient),
         "culture_words": len(culture),
         "culture_hits": sum(culture),
     }

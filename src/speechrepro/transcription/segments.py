@@ -10,7 +10,8 @@ from speechrepro.transcription.text import clean, split_words
 
 def first_words(texts: Sequence[str], heard: Sequence[str], language: str, by_character: bool) -> list[int]:
     """For each segment's text, how many words of the normalised transcript, `heard`, come before it."""
-    words = [split_words(clean(text, language), by_character) for text in texts]
+    lines = clean("\n".join(text.replace("\n", " ") for text in texts), language).split("\n")
+    words = [split_words(line, by_character) for line in lines]
     written = [word for each in words for word in each]
     places = [0] * len(written) + [len(heard)]
     # The two differ where a number has been spelled out. A word starts where the one before it ended.
