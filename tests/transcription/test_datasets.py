@@ -148,7 +148,8 @@ def test_transcripts_made_elsewhere_are_scored_beside_the_others(lab):
     lab.study["models"].insert(0, {"name": "api", "transcripts": str(file), "columns": {"hypothesis": "text"}})
     lab.study |= {"degradations": {"clicks": [5]}, "seed": [0, 1]}
     assert list(run(lab).query("model == 'api'")["wer"]) == [0, 0, 50, 100] * 2
-    assert list(run(lab, "transcription_pairs")["model"]) == ["api"]
+    (pair,) = run(lab, "transcription_pairs").itertuples()
+    assert (pair.model, pair.resampled) == ("api", "recordings")  # its one run says nothing of the noise between runs
     file.write_text(file.read_text().replace("3.wav,", "3.wav,ay pena"))
     assert work(lab) == (SCORE, 0)
     del lab.study["models"][1]

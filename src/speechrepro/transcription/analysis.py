@@ -1,7 +1,7 @@
 """From a sheet and its transcripts to the study's tables."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -48,12 +48,14 @@ def analyse(
     spellings: Spellings,
     listed: frozenset[str],
     draws: int,
+    made_once: Collection[str] = (),
 ) -> dict[str, pd.DataFrame]:
     """`transcripts` has a hypothesis for each model, condition, seed and file_name, though a model may lack some
     conditions. It may have `segments`, and the `language` that each was decoded in.
 
     Numbers may also be read in the language that a recording's original was decoded in.
     `conditions` gives the unit of each one's strength. `language` is for the songs that have none in the sheet.
+    The models `made_once` repeat one run under every seed, which must not pass for runs that agree.
     """
     songs, features = sheet.songs, sheet.features.copy()
     lyrics, languages = [what_is_sung(text) for text in songs["transcription"]], sheet.languages(language)
@@ -94,6 +96,7 @@ def analyse(
     wers = {model: pd.Series(rates(by_song.sum())["wer"], songs.index) for model, by_song in originals.items()}
     words = {model: list(by_song["words"].max()) for model, by_song in originals.items()}
     errors = {m: [[each.errors for each in own if each.seed == seed] for seed in seeds] for m, own in explained.items()}
+    errors |= {model: errors[model][:1] for model in made_once}
     units = " and ".join(sorted({_unit(text) for text in lyrics if text.strip()} or {"word"}))
     return {
         "transcription": metric_table(counts, features, draws, conditions).assign(scored_by=units),

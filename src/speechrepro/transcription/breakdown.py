@@ -31,7 +31,7 @@ class Tally:
         size, seeds, _ = self.errors.shape
         notes = {
             "holds for these recordings only": self.unit == PASSAGES,
-            "one seed, so it leaves out the noise of sampling": self.unit == PASSAGES and seeds == 1,
+            "one run, so it leaves out the noise of sampling": self.unit == PASSAGES and seeds == 1,
             f"too few {self.unit} for a trustworthy interval": size < ENOUGH_FOR_AN_INTERVAL,
         }
         return "; ".join(note for note, applies in notes.items() if applies)

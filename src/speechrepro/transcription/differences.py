@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -19,15 +20,14 @@ def pair_table(
 ) -> pd.DataFrame:
     """By model, as for `count_errors`. `difference` is the WER of `model` less that of `other`.
 
-    Sampling moves a whole song's errors at once. With one seed, only the spread between recordings shows that, so
-    passages would make two runs of one model differ.
+    Sampling moves a whole song's errors at once. With one run of either, only the spread between recordings shows
+    that, so passages would make two runs of one model differ.
     """
-    tallies = {
-        model: count_errors(words[model], found, unit_for(len(words[model])) if len(found) > 1 else RECORDINGS)
-        for model, found in errors.items()
-    }
+    tally = cache(lambda model, unit: count_errors(words[model], errors[model], unit))
     rows = []
-    for (model, ours), (other, theirs) in itertools.combinations(tallies.items(), 2):
+    for model, other in itertools.combinations(errors, 2):
+        unit = unit_for(len(words[model])) if min(len(errors[model]), len(errors[other])) > 1 else RECORDINGS
+        ours, theirs = tally(model, unit), tally(other, unit)
         tested = paired_test((ours.errors - theirs.errors).sum(axis=2), ours.words)
         rows.append((model, other, *tested, ours.unit, ours.note))
     table = pd.DataFrame(rows, columns=COLUMNS)

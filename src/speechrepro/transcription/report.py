@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from speechrepro.core.failures import a_few
 from speechrepro.report.blocks import (
     FAILED_CELL,
     Block,
@@ -55,14 +56,14 @@ def _blocks(results: Results) -> Iterator[Block]:
     seeds = results["recordings"]["seed"].nunique() if "seed" in results["recordings"] else 1
     and_seeds = f" and {seeds} seeds" * (seeds > 1)
     caption = f"Percent, over {overall['recordings'].max()} recordings, with 95% intervals over recordings{and_seeds}."
-    caption += _notes(overall)
+    caption += _notes(overall[overall["metric"] == "WER"])
     if "scored_by" in rates and rates["scored_by"].str.contains("character").any():  # older results lack the column
         caption += " Lyrics in a script without spaces are scored by character: each one counts as a word."
     yield crosstab("Error rates", overall, ["model"], "metric", caption, "transcription")
     if "transcription_errors" in results:  # older results lack these two tables
         yield from _kinds(read_errors(results), and_seeds)
         if len(pairs := read_pairs(results)):
-            yield _pairs(pairs, and_seeds)
+            yield _pairs(pairs)
     if len(vocals := rates.query("condition == @VOCALS and feature == 'all' and metric in ['wer', 'wer_change']")):
         vocals = vocals.replace({"metric": {"wer": "WER", "wer_change": "change from the mix"}})
         caption = f"With 95% intervals over recordings{and_seeds}. The change is paired.{_notes(vocals)}"
@@ -98,8 +99,15 @@ def _blocks(results: Results) -> Iterator[Block]:
     yield aligned_lyrics(results, missing)
 
 
-def _notes(rows: pd.DataFrame) -> str:
-    return "".join(f" Note: {note}." for note in rows["note"].unique()[:1] if note)
+def _notes(rows: pd.DataFrame, by: str = "model") -> str:
+    """Each note once. One that holds for only some of the rows names them."""
+    rows = rows[~is_failed(rows)]
+    noted = rows.assign(note=rows["note"].str.split("; ")).explode("note").query("note != ''")
+    scopes = {
+        note: "" if len(own) == len(rows) else f" for {a_few(list(own[by].unique()))}"
+        for note, own in noted.groupby("note", sort=False)
+    }
+    return "".join(f" Note{scope}: {note}." for note, scope in scopes.items())
 
 
 def _kinds(errors: pd.DataFrame, and_seeds: str) -> Iterator[Block]:
@@ -120,16 +128,14 @@ def _kinds(errors: pd.DataFrame, and_seeds: str) -> Iterator[Block]:
         yield listing("Examples of each kind", examples, caption, folded=True)
 
 
-def _pairs(pairs: pd.DataFrame, and_seeds: str) -> Tabular:
+def _pairs(pairs: pd.DataFrame) -> Tabular:
     rows: list[list[Cell | str]] = []
     for row, failed in zip(pairs.itertuples(), is_failed(pairs), strict=True):
-        rows.append([row.model, row.other, *_tested(row.difference, row, failed, digits=1)])
-    scored = pairs[pairs["resampled"] != ""]
-    caption = "The first model's WER less the other's, on the same lyrics"
-    caption += "".join(f", with 95% intervals over {unit}{and_seeds}" for unit in scored["resampled"][:1])
-    caption += f". P-values are corrected for the number of pairs; the intervals are not.{_notes(scored)}"
-    header = ["model", "other", "difference", "p"]
-    return Tabular("Differences between models", header, rows, caption, "transcription_pairs", 2, len(rows) > 10)
+        rows.append([row.model, row.other, row.resampled, *_tested(row.difference, row, failed, digits=1)])
+    caption = "The first model's WER less the other's, on the same lyrics, with 95% intervals. "
+    caption += f"P-values are corrected for the number of pairs; the intervals are not.{_notes(pairs, 'resampled')}"
+    header = ["model", "other", "interval over", "difference", "p"]
+    return Tabular("Differences between models", header, rows, caption, "transcription_pairs", 3, len(rows) > 10)
 
 
 def _tested(value: float, row: Any, failed: bool, digits: int) -> list[Cell | str]:

@@ -62,8 +62,8 @@ def write_tables(
             rows += [(name, *row) for row in _decoded_rows(decoded[name], sheet, dict(conditions), seeds, study)]
         for file_name, (text, segments) in imported.get(name, {}).items():
             rows += [(name, ORIGINAL, seed, file_name, text, None, segments) for seed in seeds]
-    transcripts, draws = pd.DataFrame(rows, columns=COLUMNS), study["bootstrap"]
-    tables = analyse(sheet, transcripts, dict(conditions), study["language"], Spellings(*spellings), word_list, draws)
+    transcripts, scoring = pd.DataFrame(rows, columns=COLUMNS), (Spellings(*spellings), word_list, study["bootstrap"])
+    tables = analyse(sheet, transcripts, dict(conditions), study["language"], *scoring, made_once=list(imported))
     worst_first = tables["recordings"].query("condition == @ORIGINAL").groupby("file_name")["wer"].mean()
     to_copy = worst_first.sort_values(ascending=False, kind="stable").index if study["embed_audio"] else []
     write_playback(sheet.songs, links, to_copy, work.output)
