@@ -13,6 +13,7 @@ from speechrepro.core.audio import write_wav
 from speechrepro.core.errors import InputError
 from speechrepro.core.files import file_sha256
 from speechrepro.core.outputs import read_output
+from speechrepro.models.recognizers import Segment, Transcript
 from speechrepro.models.weights import weight_files
 from speechrepro.report.results import Results
 from speechrepro.transcription import decoding
@@ -30,16 +31,17 @@ class Recognizer:
     def __init__(self):
         self.loads, self.keys, self.dies_after, self.arithmetic = 0, [], None, "int8"
 
-    def load(self, *_):
-        self.loads += 1
+    def load(self, model, device, options):
+        self.loads, self.options = self.loads + 1, options
         return self
 
-    def transcribe(self, recordings):
+    def transcribe(self, recordings, languages):
         for key, wave in reversed(list(recordings)):
             if len(self.keys) == self.dies_after:
                 raise KeyboardInterrupt
             self.keys.append(key)
-            yield key, f"={wave.sum():.3f} {self.arithmetic} ñ" if wave.any() else ""
+            text = f"={wave.sum():.3f} {self.arithmetic} ñ" if wave.any() else ""
+            yield key, Transcript(text, languages[key], [Segment(0.0, 1.0, text)] if text else [])
 
 
 @pytest.fixture
@@ -237,7 +239,7 @@ def test_a_folder_is_sized_by_its_config_and_an_unknown_hub_name_as_the_largest(
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model_type": "wavlm"}, "needs a Whisper config"),
+        ({"model_type": "wavlm"}, "not a recogniser"),
         ({"vocab_size": 51864}, "English-only"),
         ({"vocab_size": 51000}, "51,000 tokens"),
         ({"decoder_attention_heads": 8}, "heads"),
@@ -276,9 +278,9 @@ def test_each_recording_is_scored_in_its_detected_language(lab, recognizer, monk
     }
     by_audio = {file_sha256(lab.folder / f"{n}.wav")[:32]: language for n, language in enumerate(songs)}
 
-    def transcribe(recordings):
-        recognizer.languages = {key: by_audio[key[:32]] for key, _ in recordings}
-        return [(key, songs[language][1]) for key, language in recognizer.languages.items()]
+    def transcribe(recordings, _):
+        languages = {key: by_audio[key[:32]] for key, _ in recordings}
+        return [(key, Transcript(songs[language][1], language, [])) for key, language in languages.items()]
 
     monkeypatch.setattr(recognizer, "transcribe", transcribe)
     edit_sheet(lab, lambda sheet: sheet.assign(transcription=[f"[Verse]\n{lyrics}" for lyrics, _ in songs.values()]))

@@ -1,7 +1,7 @@
 """`speechrepro compare`: the settings in which runs differ, and the differences in the results that they share."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -16,6 +16,18 @@ from speechrepro.report.results import Results
 COLUMNS = ["cell", "first", "other", "difference", "ci_low", "ci_high", "p", "note"]
 SharedCells = Callable[[Results, Results], pd.DataFrame]
 ABSENT = "(not set)"
+
+
+def matched(first: Iterable[str], other: Iterable[str]) -> list[tuple[str, str]]:
+    """Each name with its namesake. If each run has just one that the other lacks, those two go together as well."""
+    ours, theirs = dict.fromkeys(first), dict.fromkeys(other)
+    only = [*ours.keys() - theirs], [*theirs.keys() - ours]
+    pairs = [(name, name) for name in ours if name in theirs]
+    return pairs + ([(only[0][0], only[1][0])] if len(only[0]) == len(only[1]) == 1 else [])
+
+
+def name_of(pair: tuple[str, str]) -> str:
+    return " -> ".join(dict.fromkeys(pair))
 
 
 def unpaired(cell: str, first: float, other: float, note: str) -> dict[str, Any]:

@@ -9,12 +9,12 @@ import pandas as pd
 from scipy import stats
 
 from speechrepro.core.significance import LEVEL
+from speechrepro.report.comparison import COLUMNS
 from speechrepro.report.failed import NEEDS_FAILED_JOB, is_failed
 from speechrepro.report.results import Results
 from speechrepro.retrieval.breakdown import KEY
 from speechrepro.retrieval.headlines import COMPARED, INPUTS
 
-COLUMNS = ["cell", "first", "other", "difference", "ci_low", "ci_high", "p", "note"]
 EARLIER_RELEASE = "an earlier release published no scores by speaker; run its config again to pair them"
 OTHER_QUERIES = "the queries differ: the evaluation panels, their labels or the thresholds are not the same"
 ONE_SPEAKER = "only one speaker has such queries"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from speechrepro.core.outputs import read_output
-from speechrepro.report.comparison import COLUMNS, unpaired
+from speechrepro.report.comparison import COLUMNS, matched, name_of, unpaired
 from speechrepro.report.failed import is_failed
 from speechrepro.report.results import Results
 from speechrepro.speechglue.glue import AUDIO, TEXT
@@ -18,13 +18,9 @@ from speechrepro.speechglue.scoring import Row
 
 
 def shared_cells(first: Results, other: Results) -> pd.DataFrame:
-    """A system is set beside its namesake. If each run has just one that the other lacks, those two are as well."""
     scores = [each["speechglue"].query("headline and kind != 'chance'") for each in (first, other)]
     scores = [rows[~is_failed(rows)] for rows in scores]
-    names = [list(rows["system"].unique()) for rows in scores]
-    only = [[name for name in own if name not in rest] for own, rest in (names, names[::-1])]
-    pairs = [(name, name) for name in names[0] if name in names[1]]
-    pairs += [(only[0][0], only[1][0])] if len(only[0]) == len(only[1]) == 1 else []
+    pairs = matched(*(rows["system"] for rows in scores))
     return pd.DataFrame(_cells((first, other), scores, pairs), columns=COLUMNS)
 
 
@@ -37,7 +33,7 @@ def _cells(runs: tuple[Results, Results], scores: list[pd.DataFrame], pairs: lis
         ]
         scored, note = _paired(runs, task, metric, shared) if shared else ({}, "")
         for pair in shared:
-            cell = f"{task} {_name(pair)} ({metric})"
+            cell = f"{task} {name_of(pair)} ({metric})"
             if note:
                 yield unpaired(cell, values[0][task, metric, pair[0]], values[1][task, metric, pair[1]], note)
             else:
@@ -45,11 +41,7 @@ def _cells(runs: tuple[Results, Results], scores: list[pd.DataFrame], pairs: lis
                 yield _cell(cell, *scored[pair])
     for pair, tasks in by_task.items():
         if len(tasks) > 1:
-            yield _cell(f"{OVERALL} {_name(pair)} ({len(tasks)} tasks)", *map(mean_of, zip(*tasks, strict=True)))
-
-
-def _name(pair: tuple[str, str]) -> str:
-    return " -> ".join(dict.fromkeys(pair))
+            yield _cell(f"{OVERALL} {name_of(pair)} ({len(tasks)} tasks)", *map(mean_of, zip(*tasks, strict=True)))
 
 
 def _cell(cell: str, first: Scored, other: Scored) -> Row:

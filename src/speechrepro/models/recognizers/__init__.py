@@ -1,17 +1,28 @@
-"""Speech recognisers behind one contract. Finding one checks its folder, and loads no torch."""
+"""Speech recognisers behind one contract.
+
+A plan calls `find_recognizer`, which checks the model's folder and loads no torch. The model's config.json says which
+kind it is, and `engine` only chooses how a Whisper is run. `options_for` then leaves the options that decide that
+model's transcripts, which are those to key its work by. A job calls `load_recognizer`:
+
+    model = find_recognizer(name, inputs, engine, language)
+    options = options_for(model, DecodingOptions(language, seed, beam_size=5))
+    for key, transcript in load_recognizer(model, device, options).transcribe(recordings): ...
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from speechrepro.core.audio import SAMPLE_RATE
 from speechrepro.core.errors import InputError
-from speechrepro.core.inputs import Inputs
+from speechrepro.core.inputs import Input, Inputs
 from speechrepro.core.node import sized_as
 from speechrepro.core.registry import Registry
 from speechrepro.core.seeds import seed_from
@@ -26,6 +37,7 @@ from speechrepro.models.model import (
     needing_settings,
     read_settings,
 )
+from speechrepro.models.recognizers.families import GENERATING, check_recognizer, kind_of
 from speechrepro.models.recognizers.vocabulary import ENGLISH_ONLY, WITH_CANTONESE, own_vocabulary
 
 if TYPE_CHECKING:
@@ -37,16 +49,21 @@ RECOGNIZERS = Registry(
     {
         "openai": "speechrepro.models.recognizers.openai_whisper:OpenAIWhisper",
         "fast": "speechrepro.models.recognizers.fast_whisper:load",
+        "ctc": "speechrepro.models.recognizers.ctc:CTCRecognizer",
+        "seq2seq": "speechrepro.models.recognizers.seq2seq:Seq2SeqRecognizer",
     },
 )
-DEFAULT_ENGINE = "fast"
+WHISPER_ENGINES, DEFAULT_ENGINE = ("openai", "fast"), "fast"
 
+MOST_TEXTS = 50  # a beam's first token is one of 51 timestamps
 HEAD_WIDTH = 64
 PARTS = ("encoder", "decoder")
 # Settings that the engines take for granted.
 FIXED = {"activation_function": "gelu", "max_source_positions": WHISPER_SECONDS * WHISPER_FRAMES_PER_SECOND}
 
 Recordings = Iterable[tuple[str, np.ndarray]]
+Languages = Mapping[str, str | None]
+NO_LANGUAGES: Languages = {}
 
 
 @dataclass(frozen=True)
@@ -60,22 +77,68 @@ class DecodingOptions:
     logprob_threshold: float = -1.0
     no_speech_threshold: float = 0.6
     condition_on_previous_text: bool = True
+    beam_size: int | None = None  # texts searched side by side at temperature 0; None is greedy
+    best_of: int | None = None  # texts sampled at each higher temperature, of which the likeliest is kept
+    initial_prompt: str | None = None  # read as if it had been said just before the recording
+
+    def width(self, temperature: float) -> int:
+        """How many texts an attempt at this temperature holds."""
+        return (self.best_of if temperature else self.beam_size) or 1
 
     def seeds(self, key: str) -> Iterator[int]:
         """One seed for each attempt at a window, so that dropping an attempt early leaves the others as they were."""
         return (seed_from(self.seed, key, attempt) for attempt in itertools.count())
 
 
+class Segment(NamedTuple):
+    """A stretch of a transcript, in seconds from the start of its recording."""
+
+    start: float
+    end: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    language: str | None  # as given or detected; None if none was given and the recogniser detects none
+    segments: list[Segment]  # in order. Their texts, one after another, are `text` but for spaces
+
+
+def segments_within(samples: int, spans: Iterable[tuple[float, float, str]]) -> list[Segment]:
+    """Those that hold text, to a hundredth of a second. Whisper's times may pass the end of a recording."""
+    length = samples / SAMPLE_RATE
+    return [
+        Segment(round(min(start, length), 2), round(min(end, length), 2), text.strip())
+        for start, end, text in spans
+        if text.strip()
+    ]
+
+
 class Recognizer(Protocol):
     arithmetic: str  # the type of its matrix products
-    languages: dict[str, str]  # by key, the language that each finished transcript was decoded in
 
-    def transcribe(self, recordings: Recordings) -> Iterator[tuple[str, str]]:
+    def transcribe(
+        self, recordings: Recordings, languages: Languages = NO_LANGUAGES
+    ) -> Iterator[tuple[str, Transcript]]:
         """Yield (key, transcript) for each (key, 16 kHz float32 wave), as each finishes.
 
+        `languages` gives some keys a language in place of that of the options, or None to detect it.
         Recordings are read lazily. Sampling is seeded by the key, so the other recordings can change
         a transcript by rounding alone.
         """
+
+
+def options_for(model: Model, options: DecodingOptions) -> DecodingOptions:
+    """With the defaults in place of whatever the model does not read. Only Whisper samples, searches or is prompted."""
+    if model.kind not in WHISPER_ENGINES:
+        return DecodingOptions(options.language)
+    for name, count in (("beam_size", options.beam_size), ("best_of", options.best_of)):
+        if count is not None and not 1 <= count <= MOST_TEXTS:
+            raise InputError(f"{model.name}: `{name}` is {count}, and must be from 1 to {MOST_TEXTS}")
+    if special := re.search(r"<\|[\w.]+\|>", options.initial_prompt or ""):
+        raise InputError(f"{model.name}: `initial_prompt` takes plain text, and not a token such as {special[0]}")
+    return options
 
 
 def load_recognizer(model: Model, device: torch.device, options: DecodingOptions) -> Recognizer:
@@ -93,9 +156,32 @@ def float_type(device: torch.device) -> str:
 
 
 def find_recognizer(name: str, inputs: Inputs, engine: str = DEFAULT_ENGINE, language: str | None = None) -> Model:
-    """The Whisper in a folder or on the hub, if it can transcribe `language`. `engine` is one of RECOGNIZERS."""
-    code, (files, base) = RECOGNIZERS.code(engine), find_folders(name, inputs)
-    options = {}
+    """The model in a folder or on the hub, if it can transcribe `language`. `engine` is one of WHISPER_ENGINES."""
+    files, base = find_folders(name, inputs)
+    config = read_settings(base.path) if base.present and (base.path / "config.json").exists() else {}
+    if not config or config.get("model_type") == "whisper":
+        return _find_whisper(name, files, base, engine, language)
+    if (kind := kind_of(config)) is None:
+        raise InputError(
+            f"{base.path}: this {config.get('model_type')} model is not a recogniser that can be run here. Those are "
+            f"Whisper, models saved with a CTC head, and {', '.join(GENERATING)}"
+        )
+    with needing_settings(base.path):
+        parameters = check_recognizer(files.path, base.path, config, language)
+    rate = WHISPER_FRAMES_PER_SECOND  # as wav2vec 2.0's, and no family has many more
+    return Model(
+        files,
+        kind,
+        name=name,
+        code=(RECOGNIZERS.code(kind),),
+        parameters=parameters,
+        flops_per_second=2 * rate * parameters,
+    )
+
+
+def _find_whisper(name: str, files: Input, base: Input, engine: str, language: str | None) -> Model:
+    """A hub model that is not downloaded is taken for one, until its config.json is there."""
+    code, options = RECOGNIZERS.code(engine), {}
     if base.present:
         with needing_settings(base.path):
             config, vocabulary = read_whisper_settings(files.path, base.path, language)
@@ -130,9 +216,8 @@ def find_recognizer(name: str, inputs: Inputs, engine: str = DEFAULT_ENGINE, lan
 def read_whisper_settings(folder: Path, base: Path, language: str | None) -> tuple[dict[str, Any], int]:
     """The config.json of a Whisper that can transcribe `language`, and how many of its tokens are Whisper's own."""
     config = read_settings(base) if (base / "config.json").exists() else {}
-    if (model_type := config.get("model_type")) != "whisper":
-        hint = f"; this is a {model_type} model, and only Whisper transcribes" if model_type else ""
-        raise InputError(f"{base}: needs a Whisper config.json, as save_pretrained() writes{hint}")
+    if config.get("model_type") != "whisper":
+        raise InputError(f"{base}: needs a recogniser's config.json, as save_pretrained() writes")
     for key, value in FIXED.items():
         if config.get(key, value) != value:
             raise InputError(f"{base}: {key} is {config[key]}, and only {value} is supported")
