@@ -87,7 +87,9 @@ class Driver:
         assert self._snapshot
         python, log = Path(sys.executable), self._run.results / "logs/trials.log"
         if self._in_conda_envs:
-            env = CondaEnvFileSpec(LocalSourceFile(self._snapshot / "envs/encoders.yaml")).get_conda_env(self._workflow)
+            env = CondaEnvFileSpec(LocalSourceFile(str(self._snapshot / "envs/encoders.yaml"))).get_conda_env(
+                self._workflow
+            )
             env.create()
             python = Path(env.address, "bin/python")
         log.parent.mkdir(exist_ok=True)
