@@ -130,6 +130,9 @@ def test_a_task_that_is_misnamed_or_not_listed_is_pointed_out(own):
     lab = own("text,label\na,x\nb,y", "text,label\na,x")
     lab.settings["tasks"] = ["stsb"]
     assert "mine is not listed" in lab.plan("speechglue").left_out[0]
+    del lab.settings["tasks"]
+    with pytest.raises(InputError, match=r"as in `tasks: \[mine\]`"):
+        lab.plan("speechglue")
     lab.settings["tasks"] = ["mien"]
     with pytest.raises(InputError, match="`mien` is not one of cola"):
         lab.plan("speechglue")

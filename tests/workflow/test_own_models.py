@@ -91,6 +91,7 @@ def test_from_checkpoints_and_a_module_to_which_one_wins(workflow):
     assert "speechglue_probe" not in workflow.run().stdout
     printed = workflow.speechrepro("compare", "results", "second", "--output", "differences.csv").stdout
     assert "speechglue.systems.mine.options.deaf: (not set) -> true" in printed
+    assert "content of mine: " in printed
     assert re.search(r"pitch mine \(accuracy\) +100.00 +50.00 +-50.00 .* <0.001  other is lower", printed)
     row = read_output(workflow.folder / "differences.csv").iloc[0]
     assert [row["ci_low"], row["ci_high"]] == pytest.approx(pairs[["ci_low", "ci_high"]].iloc[0].tolist(), abs=1.5)

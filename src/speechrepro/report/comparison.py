@@ -15,7 +15,7 @@ from speechrepro.report.results import Results
 # What a study's `shared_cells(first, other)` gives. `difference` is `other` less `first`, and `p` is not yet corrected.
 COLUMNS = ["cell", "first", "other", "difference", "ci_low", "ci_high", "p", "note"]
 SharedCells = Callable[[Results, Results], pd.DataFrame]
-ABSENT = "(not set)"
+ABSENT, CONTENT = "(not set)", "content of "
 
 
 def matched(first: Iterable[str], other: Iterable[str]) -> list[tuple[str, str]]:
@@ -50,12 +50,12 @@ def compare_runs(runs: Mapping[str, Results], studies: Mapping[str, SharedCells]
 
 
 def differing_settings(first: Results, other: Results) -> Iterator[tuple[str, str, str]]:
-    """Of the configs, and of the downloads that both used. A study that only one ran is left out."""
+    """Of the configs, and of the files that both used. A study that only one ran is left out."""
     settings = [_settings(each) for each in (first, other)]
     shared = set.intersection(*({key.partition(".")[0] for key in own} for own in settings))
     for key in settings[0] | settings[1]:
         values = [own.get(key, ABSENT) for own in settings]
-        is_shared = key.partition(".")[0] in shared and not (key.startswith("downloads.") and ABSENT in values)
+        is_shared = ABSENT not in values if key.startswith(CONTENT) else key.partition(".")[0] in shared
         if values[0] != values[1] and is_shared:
             yield key, values[0], values[1]
 
@@ -70,9 +70,11 @@ def _settings(results: Results) -> dict[str, str]:
 
     rows = results["provenance"]
     config = yaml.safe_load(rows.loc[rows["item"] == "config", "value"].item())
-    downloads = rows[rows["group"] == "downloads"]
     config = {key: value for key, value in config.items() if key not in PATHS}
-    return dict(flat(config | {"downloads": dict(zip(downloads["item"], downloads["value"], strict=True))}, ""))
+    hashes = dict(rows.loc[rows["group"] == "downloads", ["item", "value"]].to_numpy())
+    for facts in (results.facts(study) for study in config if results.ran(study)):
+        hashes |= {item: value for item, value in facts.items() if item.endswith(("identity", "sha256", "digest"))}
+    return dict(flat(config, "")) | {CONTENT + item.rsplit(" ", 1)[0]: value for item, value in hashes.items()}
 
 
 def in_words(runs: Mapping[str, Results], table: pd.DataFrame) -> Iterator[str]:

@@ -12,7 +12,7 @@ INPUTS = {"sigmoid": "uncalibrated", "full_state": "calibrated"}
 
 
 def headlines(results: Results) -> Iterator[str]:
-    naps = results["retrieval"].query("experiment == 'composers'")
+    naps = results.read("retrieval_headlines", ["queries"]).query("metric != 'gain'")
     columns = {
         (COMPARED[composer], INPUTS[input_]): naps[(naps["composer"] == composer) & (naps["input"] == input_)]
         for composer in COMPARED

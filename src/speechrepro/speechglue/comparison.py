@@ -52,6 +52,8 @@ def _cell(cell: str, first: Scored, other: Scored) -> Row:
     )
     note = note if first.examples >= FEWEST_EXAMPLES else f"fewer than {FEWEST_EXAMPLES} examples"
     found = {"cell": cell, "first": first.by_seed.mean(), "other": other.by_seed.mean(), "note": note}
+    if np.array_equal(first.resampled, other.resampled):  # one stored result, so the seeds' luck is shared too
+        return found | {"difference": 0.0, "note": "the same predictions"}
     return found | difference(other, first)
 
 

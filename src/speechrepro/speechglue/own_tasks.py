@@ -58,6 +58,8 @@ def read_own_task(name: str, settings: Mapping[str, Any], inputs: Inputs) -> Own
             tables[split] = read_table(
                 file.path, ["label"], [*TEXT, *AUDIO], others=False, prose=TEXT, columns=settings.get("columns")
             )
+    if any(": no column `" in problem for problem in problems):
+        problems.append(f"speechglue.own_tasks.{name}: name a table's own headers as in `columns: {{label: Emotion}}`")
     problems.check()
     columns = _columns(tables, settings.get("columns", {}))
     classes, labels = _labels(name, tables, settings.get("predict"))

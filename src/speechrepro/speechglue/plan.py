@@ -13,7 +13,7 @@ from typing import Any
 
 from speechrepro.core.downloads import HUB_NAME, Hub
 from speechrepro.core.errors import InputError, Problems
-from speechrepro.core.jobs import Cost, Job, Stage
+from speechrepro.core.jobs import Cost, Job, Stage, key_of
 from speechrepro.core.study import Context, Plan
 from speechrepro.models.model import Model
 from speechrepro.models.recognizers import find_recognizer
@@ -195,6 +195,7 @@ def plan_study(context: Context) -> Plan:
     shown = {key: settings[key] for key in SHOWN_IN_TABLES}
     shown |= {"tasks": [task.name for task in tasks], "recognizer": recognizer and settings["recognizer"]}
     shown |= {"systems": named, "steps": steps, "speaks": voice is not None}
+    shown["identities"] = {name: key_of(each.model) for name, each in systems.items() if each.has_layers}
     shown["folders"] = sorted(name for name, each in systems.items() if each.has_layers and not each.is_from_hub)
     shown["voice_is_downloaded"] = bool(voice and voice.files and voice.files.source)
     cost = Cost(3 * len(cells), megabytes=2000 + max(task.costs.index_megabytes for task in tasks))
@@ -225,6 +226,8 @@ def _left_out(settings: Mapping[str, Any], tasks: list[_TaskPlan], systems: Mapp
     if recorded and len(readers) == len(systems):
         raise InputError(f"speechglue.own_tasks.{recorded[0]} has recordings, and no system hears speech")
     unlisted = sorted(settings["own_tasks"].keys() - settings["tasks"])
+    if unlisted and settings["tasks"] == list(TASKS):  # the default, which takes days
+        raise InputError(f"speechglue.tasks: list the tasks to run, as in `tasks: [{', '.join(unlisted)}]`")
     lines = [f"SpeechGLUE: the own task {name} is not listed in `speechglue.tasks`." for name in unlisted]
     return lines + [f"SpeechGLUE: {name} has no text for {', '.join(readers)}." for name in recorded if readers]
 

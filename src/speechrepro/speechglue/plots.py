@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from speechrepro.report.blocks import (
+    STYLE,
     Block,
     Plot,
     add_legend,
@@ -45,17 +46,19 @@ def curve_plots(results: Results) -> Iterator[Block]:
         (("Learning curves", "value", "dev score (%)"), ("Training loss", "loss", "loss")) if len(means) else ()
     ):
         caption = "The mean over seeds, at each evaluation of the probe. Each panel has its own scale."
-        figure = lines(means, "step", value, label)
+        figure = lines(results, means, "step", value, label)
         yield Plot(
             title, figure, caption + lacking(rows, "task", "system"), f"speechglue_{title.lower().replace(' ', '_')}"
         )
 
 
-def lines(rows: pd.DataFrame, along: str, value: str, label: str) -> Figure:
+def lines(results: Results, rows: pd.DataFrame, along: str, value: str, label: str) -> Figure:
+    """A system has the same style in every plot."""
+    styles = dict(zip(results["speechglue"]["system"].unique(), STYLE["axes.prop_cycle"](), strict=False))
     figure, axes = panels(rows["task"].nunique())
     for panel, (task, of_task) in zip(axes, rows.groupby("task", sort=False), strict=True):
-        for system, line in of_task[~is_failed(of_task)].groupby("system"):
-            panel.plot(line[along], line[value], marker=".", label=system)
+        for system, line in of_task[~is_failed(of_task)].groupby("system", sort=False):
+            panel.plot(line[along], line[value], marker=".", label=system, **styles.get(system, {}))
         panel.set(title=task, xlabel=along, ylabel=label)
         panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return add_legend(figure)

@@ -25,6 +25,7 @@ def run_facts(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from (
         (f"model {name}", system["model"]) for name, system in sorted(config["systems"].items()) if "model" in system
     )
+    yield from ((f"{name} identity", identity) for name, identity in config["identities"].items())
     yield from ((f"deviation {number}", text) for number, text in enumerate(paper.DEVIATIONS, 1))
 
 

@@ -47,14 +47,20 @@ def standings(results: Results, among: list[str] | None = None) -> dict[str, Sta
 
 def who_wins(results: Results) -> list[str]:
     """Models that read the text are a ceiling and no rivals, so the best of the rest is named too."""
-    kinds = results["speechglue"].groupby("system")["kind"].first()
+    scores = results["speechglue"]
+    scores = scores[scores.groupby("system")["task"].transform("nunique") == scores["task"].nunique()]
+    kinds = scores.groupby("system", sort=False)["kind"].first()
     listeners = kinds.index[kinds.isin(["speech", "random", "fbank"])].tolist()
     sentences = []
     for among, opening in ((None, "Overall"), (listeners, "Among the systems that hear the speech")):
         if not (standing := standings(results, among).get(OVERALL)):
             break
-        rest = f"cannot be told from {a_few(standing.tied)}" if standing.tied else "beats each of the others"
-        sentences.append(f"{opening}, {standing.best} scores highest, {'but' if standing.tied else 'and'} {rest}.")
+        others = [name for name in among or kinds.index[kinds != "chance"] if name != standing.best]
+        rest = f"but cannot be told from {a_few(standing.tied)}" if standing.tied else f"and beats {a_few(others)}"
+        sentences.append(f"{opening}, {standing.best} scores highest, {rest}.")
+        overall = results["speechglue_overall"].set_index("system")
+        if overall.at[standing.best, "ci_low"] <= overall.at["chance", "value"]:
+            sentences.append("Its interval reaches down to chance.")
         if standing.best in listeners:
             break
     return sentences

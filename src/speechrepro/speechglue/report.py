@@ -32,11 +32,13 @@ from speechrepro.speechglue.plots import checkpoint_plots, curve_plots, lines
 from speechrepro.speechglue.ranking import OVERALL, standings, who_wins
 
 INTRODUCTION = "Ashihara et al. (2023). GLUE is spoken by one synthetic voice, and a probe reads each frozen model."
+OWN_TASKS_ONLY = "Your own tasks, with the probe of Ashihara et al. (2023) on each frozen model."
 MOST_PAIRS_SHOWN = 150
 
 
 def section(results: Results) -> Section:
-    return study_section(PAPER, results, " ".join([INTRODUCTION, *who_wins(results)]), _blocks(results))
+    opening = INTRODUCTION if results.facts("speechglue").get("glue") != "none" else OWN_TASKS_ONLY
+    return study_section(PAPER, results, " ".join([opening, *who_wins(results)]), _blocks(results))
 
 
 def _blocks(results: Results) -> Iterator[Block]:
@@ -54,6 +56,7 @@ def _blocks(results: Results) -> Iterator[Block]:
     marked = _marked(results, by_kind(pd.concat([headline, overall], ignore_index=True)))
     if any(cell.mark for cell in marked["cell"]):
         caption += " The best is in bold. Underlined are the best and those that a paired test cannot tell from it."
+        caption += " Chance is not in those tests."
     yield crosstab("Scores", marked, ["system", "kind"], "column", caption, "speechglue")
     yield from _differences(results)
     yield from checkpoint_plots(results, marked)
@@ -71,14 +74,18 @@ def _blocks(results: Results) -> Iterator[Block]:
 
     if len(layers := results["speechglue_layers"]):
         caption = "The probe's learned softmax weights, which start equal." + lacking(layers, "task", "system")
-        yield Plot("Layer weights", lines(layers, "layer", "weight", "weight"), caption, "speechglue_layer_weights")
+        yield Plot(
+            "Layer weights", lines(results, layers, "layer", "weight", "weight"), caption, "speechglue_layer_weights"
+        )
     keys = ["task", "split", "metric"]
     pooled = results["speechglue_pooled"]
     if len(pooled):
         pooled = pooled.merge(headline.drop_duplicates("task")[keys], on=keys)
         caption = "A ridge probe on each layer's mean frame. This is not the paper's probe."
         caption += lacking(pooled, "task", "system")
-        yield Plot("Pooled probe by layer", lines(pooled, "layer", "value", "score (%)"), caption, "speechglue_pooled")
+        yield Plot(
+            "Pooled probe by layer", lines(results, pooled, "layer", "value", "score (%)"), caption, "speechglue_pooled"
+        )
 
     yield from curve_plots(results)
     yield from _examples(results)
@@ -89,8 +96,10 @@ def _blocks(results: Results) -> Iterator[Block]:
         **{key: _column(data, key, "{:,.0f}") for key in ("rows", "dropped", "used")}
     )
     shown["hours"] = _column(data, "hours", "{:.2f}")
-    shown["recogniser WER"] = _column(data, "recognizer_wer", "{:,.1f}").where(checked, "")
-    yield listing("Data", shown, "Whisper's error rate on a sample of the speech checks that it is intelligible.", 2)
+    if checked.any():
+        shown["recogniser WER"] = _column(data, "recognizer_wer", "{:,.1f}").where(checked, "")
+    caption = "Whisper's error rate on a sample of the speech checks that it is intelligible."
+    yield listing("Data", shown, caption if checked.any() else "", 2)
 
 
 def _marked(results: Results, scores: pd.DataFrame) -> pd.DataFrame:
