@@ -7,6 +7,7 @@ import pytest
 
 from speechrepro.core.audio import write_wav
 from speechrepro.core.audio.reading import read_audio
+from speechrepro.core.errors import InputError
 from speechrepro.core.items import Items
 from speechrepro.core.outputs import read_output
 from speechrepro.models.voices import find_voice, load_voice
@@ -81,3 +82,20 @@ def test_numbers_are_read_in_the_language_that_whisper_detects(make_lab, tmp_pat
     (row,) = read_output(lab.run("transcription") / "tables/recordings.csv").itertuples()
     assert "1984" in row.hypothesis
     assert (row.language, row.wer) == ("en", 0)
+
+
+@pytest.mark.usefixtures("demo")
+def test_a_ctc_model_is_scored_with_its_times_and_takes_no_decoding(make_lab, tmp_path):
+    lab = make_lab(tmp_path, ["transcription"])
+    voice = load_voice(find_voice("piper", VOICE, lab.context().inputs), "cpu", 1)
+    write_wav(voice.speak(said := "The old man walked slowly down to the river."), tmp_path / "songs/one.wav")
+    (tmp_path / "songs/one.txt").write_text(said)
+    entry, study = {"name": "ctc", "model": "facebook/wav2vec2-base-960h"}, lab.config["transcription"]
+    study |= {"sheet": str(tmp_path / "songs"), "language": "English", "models": [entry], "seed": [0, 1]}
+    study |= {"degradations": {}, "decoding": {"beam_size": 5}}
+    tables = Results(lab.run("transcription").glob("tables/*.csv"))
+    assert list(tables["recordings"]["wer"]) == [0, 0] and lab.items["transcription_decode"] == 1
+    assert tables["transcription_segments"]["end"].max() > 1
+    entry["decoding"] = {"beam_size": 5}
+    with pytest.raises(InputError, match="ctc is not a Whisper"):
+        lab.plan("transcription")
