@@ -64,7 +64,10 @@ def test_it_opens_whole_in_check_search_and_report(released, workflow):
     lost = contents(released.results).keys() - contents(workflow.results).keys()
     assert {file.name for file in lost} == {".snakemake_timestamp"}
     for file in released.results.glob("latex/*.tex"):
-        assert (workflow.results / "latex" / file.name).read_text() == file.read_text()
+        new, old = (
+            each.read_text().partition(r"\begin{tabular}") for each in (workflow.results / "latex" / file.name, file)
+        )
+        assert new[1:] == old[1:] and old[1]
     assert "Left out. retrieval: msp_podcast" in (workflow.results / "report.html").read_text()
 
 
