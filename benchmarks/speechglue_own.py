@@ -55,10 +55,12 @@ def general_encoders(folder):
 
         @torch.no_grad()
         def plainly(some, name=name, model=model, extractor=extractor):
+            kept, rate = [], extractor.sampling_rate
             for wave in some:
-                rate = extractor.sampling_rate
                 inputs = extractor(soxr.resample(wave, 16_000, rate), sampling_rate=rate, return_tensors="pt")
-                model.encode(**inputs) if name == "Mimi" else model(**inputs, output_hidden_states=True)
+                output = model.encode(**inputs) if name == "Mimi" else model(**inputs, output_hidden_states=True)
+                kept.append(output if name == "Mimi" else torch.stack(output.hidden_states))
+            return kept
 
         plainly(waves[:1])
         plain, ours = np.min(

@@ -41,6 +41,19 @@ def test_it_says_what_costs_most_for_which_model_and_what_to_try(tmp_path):
     assert "at least 7 more recordings" in text
 
 
+def test_it_offers_no_cure_for_a_trifle_and_calls_a_tie_a_tie(tmp_path):
+    sung = ["la pena negra de mis ojos verdes vuela sobre el mar oscuro cantando sola"]
+    heard = [["xq wk zj de mi qqq kkk www jjj zzz xxx qwq kjk zxz"]]
+    text = said(score(sung, {"a": heard, "b": heard}), tmp_path)
+    assert text.startswith("a, b share the lowest WER")
+    assert "dialect" not in text and "Other misheard words cost most for a" in text
+
+
+def test_any_word_over_an_instrumental_is_invented():
+    errors = score(["la pena negra", ""], {"m": [["la pena negra", "thank you"]]})["transcription_errors"]
+    assert errors.set_index("kind")["words"]["invented_passages"] == 2
+
+
 def test_only_a_feature_with_evidence_is_ranked_or_named(tmp_path):
     random = np.random.default_rng(0)
     sung, noise = lyrics(24, random), np.arange(24) % 3.0

@@ -36,6 +36,7 @@ KINDS = {
 }
 CEILING = 90  # of MER, which ends at 100. Loops take WER past that while words are still heard
 MOST_FEATURES_NAMED = 3
+LEAST_SHARE = 0.1  # of a model's WER, for a kind to be worth a cure
 
 
 def findings(results: Results) -> list[str]:
@@ -48,7 +49,7 @@ def findings(results: Results) -> list[str]:
     wers = wers.sort_values(kind="stable")
     sentences, effects = [_best_model(results, wers)], results["transcription_effects"]
     if "transcription_errors" in results:
-        sentences += _costliest(read_errors(results), wers)
+        sentences += _costliest(read_errors(results), wers, _named_with(results, "transcripts", "engine"))
     sentences += _vocals(rates)
     sentences += _sweep(rates, wers.index)
     place = 1 if len(with_evidence(effects)) else len(sentences)  # a finding leads, and its lack ends
@@ -64,11 +65,25 @@ def read_pairs(results: Results) -> pd.DataFrame:
     return results.read("transcription_pairs", ["other", "resampled"])
 
 
+def seeds_decoded(results: Results) -> int:
+    """0 if every model's transcripts were made elsewhere, and only repeat under each seed."""
+    rows = results["recordings"]
+    rows = rows[~rows["model"].isin(_named_with(results, "transcripts"))]
+    return int(rows["seed"].nunique()) if "seed" in rows else 1
+
+
+def _named_with(results: Results, *facts: str) -> list[str]:
+    """The models that have any of these in the provenance."""
+    items = (item.rpartition(" ") for item in results.facts("transcription")) if results.ran("transcription") else ()
+    return [model for model, _, fact in items if model and fact in facts]
+
+
 def _best_model(results: Results, wers: pd.Series) -> str:
     best = wers.index[0]
     if len(wers) == 1:
         return f"{best} has a WER of {number(wers[best])}%."
-    sentence = f"{best} has the lowest WER, {number(wers[best])}%."
+    equal = list(wers.index[wers == wers[best]])
+    sentence = f"{a_few(equal)} {'share' if len(equal) > 1 else 'has'} the lowest WER, {number(wers[best])}%."
     if is_failed(results["transcription"]).any():
         return f"Of the models that finished, {sentence}"
     if "transcription_pairs" not in results:
@@ -78,20 +93,23 @@ def _best_model(results: Results, wers: pd.Series) -> str:
     others, is_clear = pairs["other"].where(pairs["model"] == best, pairs["model"]), pairs["p_adjusted"] <= LEVEL
     if is_clear.any():
         scope = "On these recordings it" if (pairs["resampled"] == PASSAGES).any() else "It"
+        scope = scope if len(equal) == 1 else scope[:-2] + best
         sentence += f" {scope} beats {a_few(list(others[is_clear]))} by more than chance."
     if not is_clear.all():
-        has_seeds = results["recordings"]["seed"].nunique() > 1
-        remedy = "more recordings" if has_seeds else "more recordings, or `seed: [0, 1, 2]`,"
-        sentence += f" This run cannot tell it from {a_few(list(others[~is_clear]))}; {remedy} may."
+        remedy = "more recordings, or `seed: [0, 1, 2]`," if seeds_decoded(results) == 1 else "more recordings"
+        subject = "it" if len(equal) == 1 else best
+        sentence += f" This run cannot tell {subject} from {a_few(list(others[~is_clear]))}; {remedy} may."
     return sentence
 
 
-def _costliest(errors: pd.DataFrame, wers: pd.Series) -> Iterator[str]:
+def _costliest(errors: pd.DataFrame, wers: pd.Series, not_whisper: list[str]) -> Iterator[str]:
     """The unnamed rest is often the largest share, but says least about the cure. So it is named beside the others."""
     errors = errors[errors["points"] > 0]
     errors = errors.assign(wer=errors["model"].map(wers)).sort_values(["wer", "rank"], kind="stable")
-    rest = errors[(errors["kind"] == OTHER) & (errors["rank"] == 1)]
-    named = errors[errors["kind"] != OTHER].drop_duplicates("model")
+    named = errors[errors["kind"] != OTHER]
+    most = named.groupby("model")["points"].max()
+    rest = errors[(errors["kind"] == OTHER) & (errors["points"] > errors["model"].map(most).fillna(0))]
+    named = named[(named["points"] == named["model"].map(most)) & (named["points"] >= LEAST_SHARE * named["wer"])]
     groups = [(kind, rows, "Of the errors with a known cause, ") for kind, rows in named.groupby("kind", sort=False)]
     for kind, rows, lead in [*groups, *[(OTHER, rest, "")] * (len(rest) > 0)]:
         name, cure = KINDS[str(kind)]
@@ -99,6 +117,8 @@ def _costliest(errors: pd.DataFrame, wers: pd.Series) -> Iterator[str]:
         subject = lead + name if lead and rows["model"].isin(rest["model"]).any() else name.capitalize()
         verb = "cost more than any known cause" if kind == OTHER and groups else "cost most"
         yield f"{subject} {verb} for {a_few(shares)}. Try {cure}."
+    if others := [model for model in errors["model"].unique() if model in not_whisper]:
+        yield f"Decoding settings are for a Whisper that this workflow runs, and so not for {a_few(others)}."
 
 
 def _vocals(rates: pd.DataFrame) -> Iterator[str]:

@@ -132,7 +132,7 @@ def _unmatched_errors(part: _Unmatched, sung: Sequence[Word], heard: Sequence[Wo
         words = (NOTHING if one is None else sung[one].text), (NOTHING if other is None else heard[other].text)
         is_lament = (one is not None and not sung[one].standard) or (other is not None and not heard[other].standard)
         example = " → ".join(words)
-        if marks.is_invented(one, other) or (one is None and part.is_passage and not is_lament):
+        if not sung or marks.is_invented(one, other) or (one is None and part.is_passage and not is_lament):
             kind, example = INVENTED, _quoted(heard, part.heard)
         elif is_lament:
             kind = LAMENTS

@@ -29,7 +29,15 @@ from speechrepro.report.blocks import (
 from speechrepro.report.failed import is_failed, lacking
 from speechrepro.report.results import Results
 from speechrepro.transcription.aligned import aligned_lyrics
-from speechrepro.transcription.findings import KINDS, ceiling, findings, read_errors, read_pairs, with_evidence
+from speechrepro.transcription.findings import (
+    KINDS,
+    ceiling,
+    findings,
+    read_errors,
+    read_pairs,
+    seeds_decoded,
+    with_evidence,
+)
 from speechrepro.transcription.kinds import NOTHING, OTHER
 from speechrepro.transcription.paper import PAPER
 from speechrepro.transcription.sheet_files import VOCALS
@@ -53,9 +61,9 @@ def _blocks(results: Results) -> Iterator[Block]:
     missing = lacking(rates, "model")
     original = rates[rates["condition"] == "original"]
     overall = original[(original["feature"] == "all") & original["metric"].isin(METRICS)].replace({"metric": METRICS})
-    seeds = results["recordings"]["seed"].nunique() if "seed" in results["recordings"] else 1
+    seeds, count = seeds_decoded(results), overall["recordings"].max()
     and_seeds = f" and {seeds} seeds" * (seeds > 1)
-    caption = f"Percent, over {overall['recordings'].max()} recordings, with 95% intervals over recordings{and_seeds}."
+    caption = f"Percent, over {count} recording{'s' * (count != 1)}, with 95% intervals over recordings{and_seeds}."
     caption += _notes(overall[overall["metric"] == "WER"])
     if "scored_by" in rates and rates["scored_by"].str.contains("character").any():  # older results lack the column
         caption += " Lyrics in a script without spaces are scored by character: each one counts as a word."

@@ -42,6 +42,8 @@ class GeneralEncoder(WrappedEncoder):
         self._frames_from = getattr(network, "_get_feat_extract_output_lengths", None)
         self._window = 0 if is_codec(network) else _window(self._features, rate)
         self.window_seconds, self._capacity = self._window / rate, 0
+        for weight in network.parameters() if device.type == "cpu" else ():
+            weight.data = weight.data.clone()  # products are slower where it lies unaligned in its file
         if uses_onednn(device) and torch.backends.cpu.get_cpu_capability() == "AVX512":  # it is no quicker without
             _use_quicker_products(network)
         super().__init__(network, rate, device, last_layer)
