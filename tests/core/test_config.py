@@ -95,7 +95,9 @@ def test_the_command_line_amends_the_file_with_values_of_any_type(load):
     assert "Unquoted" not in yaml.dump(config)
 
 
-@pytest.mark.parametrize("text", ["{recognizer: false}", "{limit: {dev: 1:30}}", "{limit: {dev: ten}}", "{tasks: [1]}"])
+@pytest.mark.parametrize(
+    "text", ["{recognizer: false}", "{limit: {dev: 1:30}}", "{limit: {dev: ten}}", "{tasks: [[1]]}"]
+)
 def test_a_value_of_the_wrong_type_is_still_refused(load, text):
     with pytest.raises(InputError, match="is not"):
         load(f"speechglue: {text}")

@@ -43,7 +43,7 @@ def test_it_says_what_costs_most_for_which_model_and_what_to_try(tmp_path):
 
 def test_it_offers_no_cure_for_a_trifle_and_calls_a_tie_a_tie(tmp_path):
     sung = ["la pena negra de mis ojos verdes vuela sobre el mar oscuro cantando sola"]
-    heard = [["xq wk zj de mi qqq kkk www jjj zzz xxx qwq kjk zxz"]]
+    heard = [["the black sorrow de mi green eyes flies over that dark water singing alone"]]
     text = said(score(sung, {"a": heard, "b": heard}), tmp_path)
     assert text.startswith("a, b share the lowest WER")
     assert "dialect" not in text and "Other misheard words cost most for a" in text

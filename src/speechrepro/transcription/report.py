@@ -61,7 +61,7 @@ def _blocks(results: Results) -> Iterator[Block]:
     missing = lacking(rates, "model")
     original = rates[rates["condition"] == "original"]
     overall = original[(original["feature"] == "all") & original["metric"].isin(METRICS)].replace({"metric": METRICS})
-    seeds, count = seeds_decoded(results), overall["recordings"].max()
+    seeds, count = seeds_decoded(results), int(overall["recordings"].max())
     and_seeds = f" and {seeds} seeds" * (seeds > 1)
     caption = f"Percent, over {count} recording{'s' * (count != 1)}, with 95% intervals over recordings{and_seeds}."
     caption += _notes(overall[overall["metric"] == "WER"])
