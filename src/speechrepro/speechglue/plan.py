@@ -145,6 +145,10 @@ class _TaskPlan:
 
 def plan_study(context: Context) -> Plan:
     settings, problems = context.config["speechglue"], Problems()
+    if settings["own_tasks"] and settings["tasks"] == list(TASKS):  # the default, which takes days
+        raise InputError(
+            f"speechglue.tasks: list the tasks to run, as in `tasks: [{', '.join(settings['own_tasks'])}]`"
+        )
     systems, tasks, voice, recognizer = {}, [], None, None
     named: dict[str, Any] = {}
     with problems.gather():
@@ -226,8 +230,6 @@ def _left_out(settings: Mapping[str, Any], tasks: list[_TaskPlan], systems: Mapp
     if recorded and len(readers) == len(systems):
         raise InputError(f"speechglue.own_tasks.{recorded[0]} has recordings, and no system hears speech")
     unlisted = sorted(settings["own_tasks"].keys() - settings["tasks"])
-    if unlisted and settings["tasks"] == list(TASKS):  # the default, which takes days
-        raise InputError(f"speechglue.tasks: list the tasks to run, as in `tasks: [{', '.join(unlisted)}]`")
     lines = [f"SpeechGLUE: the own task {name} is not listed in `speechglue.tasks`." for name in unlisted]
     return lines + [f"SpeechGLUE: {name} has no text for {', '.join(readers)}." for name in recorded if readers]
 
