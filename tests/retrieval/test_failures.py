@@ -41,5 +41,6 @@ def test_each_row_is_a_whole_runs_or_is_marked_as_failed(lab, monkeypatch):
     assert "failed" in runs.text("latex/retrieval_figure_3a.tex")
     gain = runs.whole["retrieval_contrasts"].query("corpus != 'mine' and contrast == 'calibration_gain'")["value"]
     lines = [line.split() for line in headlines(results)]
+    lines = [[*line[:3], line[-1]] for line in lines]  # each row's name, and Product's gain
     assert ["mine,", "2", "attributes", "failed"] in lines
     assert ["msp_podcast,", "2", "attributes", f"{gain.iloc[0]:z.2f}"] in lines
