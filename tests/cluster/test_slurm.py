@@ -12,7 +12,7 @@ pytestmark = pytest.mark.cluster
 
 GPU_RULES = {"speechglue_encode", "speechglue_probe", "speechglue_recognize", "retrieval_embed", "transcription_decode"}
 TABLES = ("speechglue", "speechglue_layers", "retrieval", "relations", "transcription", "recordings")
-TRAINING, SCORING = "src/speechrepro/speechglue/training.py", "src/speechrepro/transcription/tables.py"
+TRAINING, SCORING = "src/speechrepro/speechglue/training.py", "src/speechrepro/transcription/provenance.py"
 
 
 def running(slurm):

@@ -9,7 +9,7 @@ import yaml
 
 from speechrepro.core.config import PATHS
 from speechrepro.core.significance import LEVEL, holm
-from speechrepro.report.headlines import aligned
+from speechrepro.report.headlines import aligned, p_in_words
 from speechrepro.report.results import Results
 
 # What a study's `shared_cells(first, other)` gives. `difference` is `other` less `first`, and `p` is not yet corrected.
@@ -100,10 +100,6 @@ def _figures(row: Any) -> list[str]:
     numbers = [f"{row.first:z.2f}", f"{row.other:z.2f}", f"{row.difference:+z.2f}"]
     interval = "-" if pd.isna(row.ci_low) else f"{row.ci_low:+z.2f} to {row.ci_high:+z.2f}"
     return [row.cell, *numbers, interval, p_in_words(row.p_adjusted) or "-"]
-
-
-def p_in_words(p: float) -> str:
-    return "" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _verdict(row: Any) -> str:

@@ -22,8 +22,8 @@ from speechrepro.report.blocks import (
     with_cells,
     with_intervals,
 )
-from speechrepro.report.comparison import p_in_words
 from speechrepro.report.failed import FAILED, is_failed, lacking
+from speechrepro.report.headlines import p_in_words
 from speechrepro.report.published import with_published
 from speechrepro.report.results import Results
 from speechrepro.speechglue.headlines import by_kind, overall_scores
